@@ -1,0 +1,1 @@
+"""Speed and memory, each workload beside its peers. Run `python -m benchmarks`."""

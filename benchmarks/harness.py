@@ -1,0 +1,91 @@
+"""Times a workload's contenders in turn, each run in a fresh process.
+
+A contender is a Python program, given as source. It reads the workload's size from the
+environment variable SIZE. If it prints a line `seconds: 1.23`, that is its time; otherwise the
+whole process is timed. It must exit with 0, so it should check its own result.
+"""
+
+import dataclasses
+import os
+import pathlib
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Mapping, Sequence
+
+ROOT = pathlib.Path(__file__).absolute().parent.parent
+PROGRAM = "workload_test.py"
+
+
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    """One way to do a workload.
+
+    Attributes:
+        name: What the table calls it.
+        source: The program. It is saved as PROGRAM in an empty working folder.
+        goal: For a peer, the least that its time divided by ours should be.
+        args: The arguments to Python.
+        env: Extra environment variables.
+        scales: False for a peer that is too slow to run at ten times the size.
+    """
+
+    name: str
+    source: str
+    goal: float | None = None
+    args: Sequence[str] = (PROGRAM,)
+    env: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    scales: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """A job at its usual size: our way, the peers' ways, and the least that it could cost."""
+
+    name: str
+    size: int
+    ours: Contender
+    peers: Sequence[Contender]
+    floor: Contender | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_megabytes: float
+
+
+def measure_once(contender: Contender, size: int) -> Measurement:
+    """Runs a contender once. Peak memory is that of its largest waited-for process."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+        pathlib.Path(folder, PROGRAM).write_text(textwrap.dedent(contender.source))
+        env = {**os.environ, "PYTHONPATH": str(ROOT), "SIZE": str(size), **contender.env}
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, *contender.args], cwd=folder, env=env, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        elapsed = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        raise RuntimeError(f"{contender.name} failed at size {size}:\n{output[-4000:]}")
+    own_time = re.search(r"^seconds: (\S+)$", output, re.MULTILINE)
+    return Measurement(float(own_time[1]) if own_time else elapsed, usage.ru_maxrss / 1024)
+
+
+def measure(contenders: Sequence[Contender], size: int, repeats: int) -> list[Measurement]:
+    """Returns each contender's medians. They take turns, so that drift hits all alike."""
+    rounds = [[measure_once(each, size) for each in contenders] for _ in range(repeats)]
+    return [
+        Measurement(
+            statistics.median(run.seconds for run in runs),
+            statistics.median(run.peak_megabytes for run in runs),
+        )
+        for runs in zip(*rounds, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Runs one test over a matrix of values, modes and distribution strategies."""

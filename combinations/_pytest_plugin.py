@@ -1,0 +1,1 @@
+"""Connects generated cases to pytest."""

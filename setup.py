@@ -1,0 +1,39 @@
+"""Packaging for strategy-combinations."""
+
+import pathlib
+
+import setuptools
+
+PACKAGES = ["combinations", "device", "strategies"]
+BACKENDS = ["numpy", "tensorflow", "jax", "torch"]
+
+setuptools.setup(
+    name="strategy-combinations",
+    version="0.1.0",
+    description="Run one test over a matrix of values, modes and distribution strategies.",
+    long_description=(pathlib.Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=setuptools.find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
+    package_data={"": ["py.typed", "*.css", "*.html", "*.js"]},
+    install_requires=["absl-py>=2.0", "cloudpickle>=2.2", "numpy>=1.24", "six>=1.16"],
+    extras_require={
+        "tensorflow": ["tensorflow>=2.22", "tf-keras>=2.22"],
+        "jax": ["jax>=0.10", "optax>=0.2"],
+        "torch": ["torch>=2.13"],
+        "test": ["coverage>=7.10", "hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5"],
+    },
+    entry_points={
+        "combinations.backends": [
+            f"{name} = strategies._backends:{name}_backend" for name in BACKENDS
+        ],
+        "pytest11": ["combinations = combinations._pytest_plugin"],
+    },
+    classifiers=[
+        "Framework :: Pytest",
+        "Programming Language :: Python :: 3",
+        "Topic :: Software Development :: Testing",
+        "Typing :: Typed",
+    ],
+)

@@ -1,0 +1,60 @@
+"""Runs a user's test file in a process of its own, under any runner."""
+
+import dataclasses
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+ROOT = pathlib.Path(__file__).absolute().parent.parent
+FILE = "user_test.py"
+_PYTEST = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+RUNNERS = {
+    "absltest": [FILE],
+    "unittest": ["-m", "unittest", "-v", FILE.removesuffix(".py")],
+    "pytest": [*_PYTEST, FILE],
+    "importlib": [*_PYTEST, "--import-mode=importlib", FILE],
+    "xdist": [*_PYTEST, "-n", "2", FILE],
+}
+# What the outer runner says about itself must not steer the inner one.
+_OUTER_PREFIXES = ("COMBINATIONS_", "PYTEST_", "TEST_", "TESTBRIDGE_", "XML_OUTPUT_FILE")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    code: int
+    output: str
+
+
+def environment(**extra):
+    """The environment for a user's process, with this checkout importable."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OUTER_PREFIXES)}
+    return {**inherited, "PYTHONPATH": str(ROOT), **extra}
+
+
+def python(args, folder, env=None, timeout=180):
+    """Runs Python in `folder`, and returns its exit code and all that it printed."""
+    done = subprocess.run(
+        [sys.executable, *args],
+        cwd=folder,
+        env=environment(**(env or {})),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+    )
+    return Run(done.returncode, done.stdout)
+
+
+def run(source, runner="absltest", args=(), env=None, files=None, timeout=180):
+    """Runs `source` as a test file, beside `files` ({name: source}), in a temporary folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in {FILE: source, **(files or {})}.items():
+            path = pathlib.Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return python([*RUNNERS[runner], *args], folder, env, timeout)
