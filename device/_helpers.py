@@ -16,12 +16,14 @@ class Placed(Protocol):
 class MergeDevice:
     """A device function: it fills the open fields of a node's device from its own spec."""
 
-    __slots__ = ("_spec",)
+    __slots__ = ("_last", "_spec")
 
     def __init__(self, spec: DeviceSpecV2 | str | bytes | None) -> None:
         if isinstance(spec, DeviceSpecV1):
             spec = spec.replace()  # A copy, so that a later change does not reach this function.
         self._spec = spec if isinstance(spec, DeviceSpecV2) else DeviceSpecV2.from_string(spec)
+        # Nodes come in runs on one device, so the latest name and its result are worth keeping.
+        self._last: tuple[str, str] | None = None
 
     def __call__(self, node_def: Placed) -> DeviceSpecV2:
         """Returns the merged spec. The node's own fields win."""
@@ -29,7 +31,11 @@ class MergeDevice:
 
     def shortcut_string_merge(self, node_def: Placed) -> str:
         """Returns the merged spec's name."""
-        return self(node_def).to_string()
+        name = node_def.device or ""
+        last = self._last
+        if last is None or last[0] != name:
+            last = self._last = (name, self(node_def).to_string())
+        return last[1]
 
     @property
     def is_null_merge(self) -> bool:

@@ -20,10 +20,10 @@ _SHORT_TYPES = {
 }
 _DEVICE_PREFIXES = ("device", "physical_device")
 
-# Nearly every name is one that `format_name` wrote, and one match reads those.
-_match_canonical = re.compile(
+# One match reads the usual spellings, with their fields in the usual order.
+_match_usual = re.compile(
     r"(?:/job:([\w.-]+))?(?:/replica:(\d+))?(?:/task:(\d+))?"
-    r"(?:/device:(CPU|GPU|TPU):(?:(\d+)|\*))?",
+    r"(?:(?:/|^)(?:device:(CPU|GPU|TPU)|(CPU|GPU|TPU|cpu|gpu|tpu)):(?:(\d+)|\*))?",
     re.ASCII,
 ).fullmatch
 
@@ -38,14 +38,14 @@ def parse_name(name: object) -> Parts:
     text = name if type(name) is str else _as_text(name)
     if len(text) > MAX_NAME_LENGTH:
         raise ValueError(_too_long("A device name", text))
-    match = _match_canonical(text)
+    match = _match_usual(text)
     if match:
-        job, replica, task, device_type, index = match.groups()
+        job, replica, task, device_type, short_type, index = match.groups()
         return (
             job,
             None if replica is None else int(replica),
             None if task is None else int(task),
-            device_type,
+            short_type.upper() if short_type else device_type,
             None if index is None else int(index),
         )
     try:
@@ -65,6 +65,15 @@ def format_name(parts: Parts) -> str:
     if device_type is not None:
         name += f"/device:{device_type}:{'*' if index is None else index}"
     return name
+
+
+def check_field(field: str, value: object) -> str | int | None:
+    """Returns one field in its stored form."""
+    if value is None:
+        return None
+    if field == "job":
+        return _as_word(field, value)
+    return _as_device_type(value) if field == "device_type" else _as_index(field, value)
 
 
 def check_parts(
@@ -144,6 +153,8 @@ def _as_word(field: str, value: object) -> str:
 
 
 def _as_device_type(value: object) -> str:
+    if type(value) is str and value in ("CPU", "GPU", "TPU"):
+        return value
     word = _as_word("device_type", value)
     if word.isdigit():
         raise ValueError(f"device_type must be a name such as 'GPU', not {_quote(value)}.")
@@ -154,6 +165,8 @@ def _as_device_type(value: object) -> str:
 
 
 def _as_index(field: str, value: Any) -> int | None:
+    if type(value) is int and value >= 0:
+        return value
     detail = ""
     if isinstance(value, str):
         digits = value.strip()

@@ -2,7 +2,7 @@
 
 from typing import Any, SupportsInt, TypeVar
 
-from device._parsing import Parts, check_parts, format_name, parse_name
+from device._parsing import Parts, check_field, check_parts, format_name, parse_name
 
 __all__ = ["DeviceSpecV1", "DeviceSpecV2"]
 
@@ -96,14 +96,12 @@ class DeviceSpecV2:
         """
         if type(spec) is not str:
             return _build(cls, parse_name(spec))
-        shared: _Spec | None = _parsed.get(spec)
+        shared: Any = _parsed.get(spec)
         if shared is None:
-            shared = _allocate(DeviceSpecV2)  # type: ignore[assignment]
-            assert shared is not None
-            shared._parts = parse_name(spec)
-            shared._name = None
+            shared = _build(DeviceSpecV2, parse_name(spec))
             _remember(_parsed, spec, shared, len(spec))
-        return shared if cls is DeviceSpecV2 else _build(cls, shared._parts, shared._name)
+        result: _Spec = shared if cls is DeviceSpecV2 else _build(cls, shared._parts)
+        return result
 
     def parse_from_string(self: _Spec, spec: str | bytes | None) -> _Spec:
         """Returns a new spec, as `from_string` does. This one is unchanged."""
@@ -133,7 +131,8 @@ class DeviceSpecV2:
 
     def replace(self: _Spec, **kwargs: Any) -> _Spec:
         """Returns a spec with the given fields changed. None opens a field."""
-        return type(self)(**dict(zip(_FIELDS, self._parts, strict=True), **kwargs))
+        fields: dict[str, Any] = dict(zip(_FIELDS, self._parts, strict=True), **kwargs)
+        return type(self)(**fields)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, DeviceSpecV2):
@@ -153,9 +152,13 @@ class DeviceSpecV2:
 
 def _settable(field: str) -> Any:
     """Returns the property `field` of `DeviceSpecV2`, with a setter."""
+    position = _FIELDS.index(field)
 
     def set_field(self: "DeviceSpecV1", value: object) -> None:
-        self._become(self.replace(**{field: value}))
+        parts: Any = list(self._parts)
+        parts[position] = check_field(field, value)
+        self._parts = tuple(parts)
+        self._name = None
 
     return getattr(DeviceSpecV2, field).setter(set_field)
 
@@ -188,13 +191,13 @@ class DeviceSpecV1(DeviceSpecV2):
         self._name = other._name
 
 
-def _build(cls: type[_Spec], parts: Parts, name: str | None = None) -> _Spec:
+def _build(cls: type[_Spec], parts: Parts) -> _Spec:
     """Returns a new spec from fields that are already checked."""
-    if cls is not DeviceSpecV1 and cls is not DeviceSpecV2:
+    if cls is not DeviceSpecV2 and cls is not DeviceSpecV1:
         return cls(*parts)  # A user's subclass may have its own __init__.
     spec = _allocate(cls)
     spec._parts = parts
-    spec._name = name
+    spec._name = None
     return spec
 
 
