@@ -1,0 +1,62 @@
+"""A small distributed runtime on NumPy, with TensorFlow's names and behaviour."""
+
+from strategies.runtime._context import (
+    device,
+    disable_v2_behavior,
+    enable_v2_behavior,
+    executing_eagerly,
+)
+from strategies.runtime._errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+    OutOfRangeError,
+    UnavailableError,
+)
+from strategies.runtime._execution import constant, identity, random_uniform
+from strategies.runtime._function import function
+from strategies.runtime._local_strategies import (
+    CentralStorageStrategy,
+    CentralStorageStrategyV1,
+    MirroredStrategy,
+    MirroredStrategyV1,
+    OneDeviceStrategy,
+    OneDeviceStrategyV1,
+    TPUStrategy,
+    TPUStrategyV1,
+    TPUStrategyV2,
+)
+from strategies.runtime._session import Session
+from strategies.runtime._strategy import Strategy, get_replica_context, get_strategy
+from strategies.runtime._values import PerReplica, ReduceOp
+
+__all__ = [
+    "CentralStorageStrategy",
+    "CentralStorageStrategyV1",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "MirroredStrategy",
+    "MirroredStrategyV1",
+    "OneDeviceStrategy",
+    "OneDeviceStrategyV1",
+    "OpError",
+    "OutOfRangeError",
+    "PerReplica",
+    "ReduceOp",
+    "Session",
+    "Strategy",
+    "TPUStrategy",
+    "TPUStrategyV1",
+    "TPUStrategyV2",
+    "UnavailableError",
+    "constant",
+    "device",
+    "disable_v2_behavior",
+    "enable_v2_behavior",
+    "executing_eagerly",
+    "function",
+    "get_replica_context",
+    "get_strategy",
+    "identity",
+    "random_uniform",
+]

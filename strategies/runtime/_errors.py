@@ -1,0 +1,29 @@
+"""The runtime's errors. They have TensorFlow's names and meanings."""
+
+
+class OpError(Exception):
+    """An operation failed while it ran."""
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+
+class FailedPreconditionError(OpError):
+    """Something had to happen first, such as running an initializer."""
+
+
+class OutOfRangeError(OpError):
+    """An iterator has no more elements."""
+
+
+class InvalidArgumentError(OpError):
+    """An operation got a value or a device that it cannot use."""
+
+
+class UnavailableError(OpError):
+    """Another process of the cluster is gone."""
+
+
+class ReplicaMismatchError(InvalidArgumentError, RuntimeError, ValueError):
+    """Replicas made different calls. TensorFlow raises one of the three bases, by the fault."""

@@ -1,0 +1,87 @@
+"""The few operations that NumPy does not supply, and the ways in for the rest of the library."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from strategies.runtime import _context, _tensor, _values
+from strategies.runtime._context import eager_mode, graph_mode, v2_enabled
+from strategies.runtime._program import Stateful
+from strategies.runtime._session import evaluate
+from strategies.runtime._specs import Shape, Spec
+from strategies.runtime._tensor import Deferred, Tensor
+
+__all__ = [
+    "constant",
+    "eager_mode",
+    "evaluate",
+    "graph_mode",
+    "identity",
+    "random_uniform",
+    "v2_enabled",
+]
+
+
+def _copy_here(value: Tensor) -> Any:
+    graph = _context.current_graph()
+    if graph is None:
+        return _tensor.compute(np.asarray, value)
+    return Deferred(graph, np.asarray, [_tensor.operand(value)])
+
+
+def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Any:
+    """Returns a tensor on the current device. Python's floats and ints get 32 bits."""
+    array = _tensor.to_array(value, dtype)
+    if shape is not None:
+        array = np.full(shape, array.ravel()[0]) if array.size == 1 else array.reshape(shape)
+    return _copy_here(_tensor.Eager(array, ""))
+
+
+def identity(input: Any, name: str | None = None) -> Any:
+    """Returns a value, or what a variable holds now, as a tensor on the current device."""
+    if isinstance(input, _values.PerReplica):
+        return _values.PerReplica(map(identity, input.values))
+    return _copy_here(_tensor.convert(input))
+
+
+class _Uniform(Stateful):
+    """A stream of random numbers. With no seed, each draw takes fresh entropy, as copies must."""
+
+    def __init__(self, dtype: np.dtype[Any], seed: int | None) -> None:
+        self._dtype = dtype
+        self._generator = None if seed is None else np.random.default_rng(seed)
+
+    def draw(self, low: Any, high: Any, *sizes: Any) -> Any:
+        generator = self._generator or np.random.default_rng()
+        shape = [int(size) for size in sizes]
+        if self._dtype.kind != "f":
+            return generator.integers(low, high, shape, self._dtype)
+        values = np.asarray(generator.uniform(low, high, shape), self._dtype)
+        # Rounding to fewer bits may reach the bound, which is excluded.
+        bounds = np.asarray(high, self._dtype), np.asarray(low, self._dtype)
+        return np.minimum(values, np.nextafter(*bounds))
+
+    def __str__(self) -> str:
+        return "random_uniform"
+
+
+def random_uniform(
+    shape: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = np.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Returns random numbers in [minval, maxval): new ones each time that it runs."""
+    dtype = np.dtype(dtype)
+    if maxval is None and dtype.kind != "f":
+        raise ValueError(f"random_uniform needs a maxval to draw {dtype} numbers.")
+    sizes = list(shape)
+    known = Shape(None if isinstance(size, Deferred) else operator.index(size) for size in sizes)
+    bounds = minval, 1 if maxval is None else maxval
+    stream = _Uniform(dtype, seed)
+    return _tensor.perform(_Uniform.draw, stream, *bounds, *sizes, spec=Spec(known, dtype))

@@ -1,0 +1,238 @@
+"""What every strategy does. A subclass only says which devices and processes it has."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from strategies.runtime import _context, _execution, _nest, _placement, _tensor, _values
+from strategies.runtime._collectives import Collective, Peers
+from strategies.runtime._function import Function
+from strategies.runtime._replicas import ReplicaContext, Run
+from strategies.runtime._values import Distributed, PerReplica, ReduceOp
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueContext:
+    """Tells a value function which replica it is making a value for."""
+
+    replica_id_in_sync_group: int = 0
+    num_replicas_in_sync: int = 1
+
+
+class Strategy:
+    """Runs a function on several replicas, and combines their results.
+
+    strategy = runtime.MirroredStrategy(["/cpu:0", "/cpu:1"])
+    ones = strategy.run(lambda: runtime.constant(1.0))
+    total = strategy.reduce("SUM", ones, axis=None)
+    """
+
+    cluster_resolver: Any = None
+    _peers: Peers | None = None
+    _worker_index = 0
+    _num_workers = 1
+    _steps_per_run = 1
+    _mirrors_variables = False
+
+    def __init__(self, devices: Sequence[str] = ("",)) -> None:
+        self._devices = tuple(devices)
+        self._runs: collections.Counter[str] = collections.Counter()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {', '.join(self.extended.worker_devices)}>"
+
+    @property
+    def num_replicas_in_sync(self) -> int:
+        return self._num_workers * len(self._devices)
+
+    @property
+    def extended(self) -> Extended:
+        return Extended(self)
+
+    @property
+    def _first_replica(self) -> int:
+        return self._worker_index * len(self._devices)
+
+    @property
+    def _in_scope(self) -> Strategy | None:
+        """What the context holds while this strategy is in scope."""
+        return self
+
+    @property
+    def _parameter_devices(self) -> tuple[str, ...]:
+        return self._devices
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[Strategy]:
+        """Makes this the current strategy. It places the variables that are created here."""
+        self._check_scope()
+        is_open = _context.current().strategy is self._in_scope
+        with _context.changed() if is_open else _context.changed(strategy=self, replica=None):
+            yield self
+
+    def _check_scope(self) -> None:
+        current = _context.current().strategy
+        if current is not None and current is not self:
+            raise RuntimeError(
+                f"Mixing different strategies: {self} is used in the scope of {current}. "
+                "Leave that scope first."
+            )
+
+    def _check_between_replicas(self, method: str) -> None:
+        self._check_scope()
+        context = _context.current()
+        if context.strategy and context.replica:
+            raise RuntimeError(
+                f"strategy.{method}() needs a cross-replica context, and was called by a replica. "
+                "Use get_replica_context().all_reduce(), all_gather() or merge_call() there."
+            )
+
+    def run(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        options: object = None,
+    ) -> Any:
+        """Calls `fn` on each replica, with that replica's share of every PerReplica argument.
+
+        Returns:
+            The nested result of `fn`. With several replicas here, its leaves are PerReplica.
+        """
+        self._check_between_replicas("run")
+        if not isinstance(args, (list, tuple)):
+            raise ValueError(f"args must be a list or a tuple, not {args!r}. Write args=(value,).")
+        if inspect.ismethod(fn) and isinstance(fn.__func__, Function):
+            fn, args = fn.__func__, (fn.__self__, *args)
+        if isinstance(fn, Function) and len(self._devices) > 1:
+            # Replicas can meet only within one trace.
+            if self not in fn.distributed:
+                fn.distributed[self] = Function(functools.partial(self.run, fn.python_function))
+            return fn.distributed[self](args, kwargs)
+
+        def replica_fn(index: int) -> Any:
+            own = _values.select((args, kwargs or {}), index, len(self._devices))
+            return fn(*own[0], **own[1])
+
+        # The same name on each worker, even if some also run functions that the others do not.
+        code = getattr(inspect.unwrap(getattr(fn, "func", fn)), "__code__", None)
+        name = f"{code.co_name}:{code.co_firstlineno}" if code else type(fn).__name__
+        self._runs[name] += 1
+        return _values.regroup(Run(self, (name, self._runs[name])).results(replica_fn))
+
+    def reduce(self, reduce_op: ReduceOp | str, value: Any, axis: int | None = None) -> Any:
+        """Returns the sum or the mean of a nested value across replicas, and along `axis`."""
+        self._check_between_replicas("reduce")
+        op = _values.choose(ReduceOp, reduce_op)
+        if op is ReduceOp.SUM and axis is None and len(self._devices) > 1:
+            for leaf in _nest.flatten(value):
+                if not isinstance(leaf, Distributed):
+                    raise ValueError(
+                        f"{leaf!r} is not a per-replica value, so it cannot be reduced with SUM. "
+                        "Pass a result of strategy.run()."
+                    )
+        axis = None if axis is None else operator.index(axis)
+        return self._combine(Collective("reduce", op, axis), value)
+
+    def gather(self, value: Any, axis: int) -> Any:
+        """Returns every replica's nested value, joined along `axis` in replica order."""
+        self._check_between_replicas("gather")
+        is_shared = not any(isinstance(leaf, Distributed) for leaf in _nest.flatten(value))
+        if is_shared and not self._peers:
+            return _nest.map_structure(_tensor.convert, value)
+        return self._combine(Collective("gather", axis=operator.index(axis)), value)
+
+    def _combine(self, collective: Collective, value: Any) -> Any:
+        count = len(self._devices)
+        shares = [_values.select(value, index, count, Distributed) for index in range(count)]
+        return collective.apply(_nest.map_structure(_tensor.convert, shares), self._peers)
+
+    def experimental_local_results(self, value: Any) -> tuple[Any, ...]:
+        """Returns the nested value of each replica of this process."""
+        counts = [len(x.values) for x in _nest.flatten(value) if isinstance(x, Distributed)]
+        count = max(counts, default=1)
+        return tuple(_values.select(value, index, count, Distributed) for index in range(count))
+
+    def experimental_distribute_values_from_function(
+        self, value_fn: Callable[[ValueContext], Any]
+    ) -> Any:
+        """Returns a value that gives each replica what `value_fn` made for it."""
+        values = [
+            value_fn(ValueContext(self._first_replica + index, self.num_replicas_in_sync))
+            for index in range(len(self._devices))
+        ]
+        return values[0] if len(values) == 1 else PerReplica(values)
+
+
+class Extended:
+    """The lower-level half of a strategy, as `strategy.extended`."""
+
+    def __init__(self, strategy: Strategy) -> None:
+        self._strategy = strategy
+
+    @property
+    def worker_devices(self) -> tuple[str, ...]:
+        return tuple(map(_placement.full_name, self._strategy._devices))
+
+    @property
+    def parameter_devices(self) -> tuple[str, ...]:
+        return tuple(map(_placement.full_name, self._strategy._parameter_devices))
+
+    @property
+    def steps_per_run(self) -> int:
+        return self._strategy._steps_per_run
+
+    def call_for_each_replica(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        return self._strategy.run(fn, args, kwargs)
+
+    def reduce_to(
+        self, reduce_op: ReduceOp | str, value: Any, destinations: Any, options: object = None
+    ) -> Any:
+        """Reduces `value`, onto a named device or the device of a tensor or variable."""
+        result = self._strategy.reduce(reduce_op, value, axis=None)
+        name = (
+            destinations if isinstance(destinations, str) else getattr(destinations, "device", "")
+        )
+        with _context.device(name):
+            return _nest.map_structure(_execution.identity, result)
+
+
+class _DefaultStrategy(Strategy):
+    """No distribution: one replica, wherever the caller is."""
+
+    @property
+    def _in_scope(self) -> None:
+        return None
+
+
+class _DefaultStrategyV1(_DefaultStrategy):
+    """The default strategy while V2 behaviour is disabled."""
+
+
+_DEFAULTS = {True: _DefaultStrategy(), False: _DefaultStrategyV1()}
+
+
+def get_strategy() -> Strategy:
+    """Returns the strategy in scope, or else the default one."""
+    return _context.current().strategy or _DEFAULTS[_context.v2_enabled()]
+
+
+def get_replica_context() -> ReplicaContext | None:
+    """Returns the running replica's context. In a strategy's scope, between replicas, None."""
+    context = _context.current()
+    if context.replica or context.strategy:
+        return context.replica
+    strategy = get_strategy()
+    return ReplicaContext(strategy, 0, Run(strategy, ("", 0)))

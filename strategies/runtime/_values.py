@@ -1,0 +1,101 @@
+"""Values that differ from replica to replica, and the ways to combine them."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from strategies.runtime import _nest
+from strategies.runtime._tensor import ARRAYS, Deferred, Eager
+
+_Choice = TypeVar("_Choice", bound=enum.Enum)
+
+
+class ReduceOp(enum.Enum):
+    """How values are combined across replicas."""
+
+    SUM = "SUM"
+    MEAN = "MEAN"
+
+
+def choose(choices: type[_Choice], value: object) -> _Choice:
+    """Reads a member of an enum, its name in any case, or TensorFlow's member of that name."""
+    name = str(getattr(value, "name", value)).strip().upper()
+    if name not in choices.__members__:
+        raise ValueError(
+            f"{value!r} is not a {choices.__name__}. Use one of {', '.join(choices.__members__)}."
+        )
+    return choices[name]
+
+
+class Distributed:
+    """Something with a component for each replica of this process."""
+
+    values: tuple[Any, ...]
+
+
+class PerReplica(Distributed):
+    """One value for each replica of this process. `run` hands each replica its own."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = tuple(values)
+
+    def __repr__(self) -> str:
+        return f"PerReplica({list(self.values)})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise TypeError(
+            "A PerReplica holds a value for each replica, so it is not one array. Use the "
+            "strategy's reduce(), gather() or experimental_local_results(), or pass it to run()."
+        )
+
+
+def regroup(values: Sequence[Any]) -> Any:
+    """Turns each replica's nested value into one nested value, with PerReplica leaves."""
+
+    def join(first: Any, *others: Any) -> Any:
+        # Equal numbers may be one object by chance, and must still count once for each replica.
+        is_data = isinstance(first, (numbers.Number, *ARRAYS, Eager, Deferred))
+        shared = not is_data and all(other is first for other in others)
+        return first if shared else PerReplica([first, *others])
+
+    return values[0] if len(values) == 1 else _nest.map_structure(join, *values)
+
+
+def select(value: Any, index: int, count: int, kind: type[Distributed] = PerReplica) -> Any:
+    """Returns the share of a nested value that belongs to one of `count` local replicas."""
+    leaves = _nest.flatten(value)
+    for leaf in leaves:
+        if isinstance(leaf, kind) and len(leaf.values) != count:
+            raise ValueError(
+                f"A value for {len(leaf.values)} replicas was given to a strategy that has "
+                f"{count} in this process. Make it with the strategy that uses it."
+            )
+    if not any(isinstance(leaf, kind) for leaf in leaves):
+        return value  # The very object, so that a replica can append to a list it was given.
+    if isinstance(value, kind):
+        return value.values[index]
+    return _nest.map_children(lambda child: select(child, index, count, kind), value)
+
+
+def components(structure: Any) -> list[Any]:
+    """Like `flatten`, but it also opens each PerReplica."""
+    return [
+        part
+        for leaf in _nest.flatten(structure)
+        for part in (components(leaf.values) if isinstance(leaf, PerReplica) else [leaf])
+    ]
+
+
+def with_components(structure: Any, parts: Iterable[Any]) -> Any:
+    """The inverse of `components`."""
+    rest = iter(parts)
+
+    def fill(leaf: Any) -> Any:
+        if isinstance(leaf, PerReplica):
+            return PerReplica(with_components(leaf.values, rest))
+        return next(rest)
+
+    return _nest.map_structure(fill, structure)
