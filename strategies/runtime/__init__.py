@@ -1,11 +1,18 @@
 """A small distributed runtime on NumPy, with TensorFlow's names and behaviour."""
 
+from strategies.runtime._cluster_strategies import (
+    CollectiveAllReduceStrategy,
+    MultiWorkerMirroredStrategy,
+    ParameterServerStrategyV2,
+)
 from strategies.runtime._context import (
     device,
     disable_v2_behavior,
     enable_v2_behavior,
     executing_eagerly,
 )
+from strategies.runtime._coordinator import ClusterCoordinator
+from strategies.runtime._datasets import Dataset, ExternalStatePolicy, Options
 from strategies.runtime._errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -15,6 +22,7 @@ from strategies.runtime._errors import (
 )
 from strategies.runtime._execution import constant, identity, random_uniform
 from strategies.runtime._function import function
+from strategies.runtime._iterators import make_initializable_iterator
 from strategies.runtime._local_strategies import (
     CentralStorageStrategy,
     CentralStorageStrategyV1,
@@ -26,21 +34,30 @@ from strategies.runtime._local_strategies import (
     TPUStrategyV1,
     TPUStrategyV2,
 )
+from strategies.runtime._replicate import replicate
 from strategies.runtime._session import Session
 from strategies.runtime._strategy import Strategy, get_replica_context, get_strategy
 from strategies.runtime._values import PerReplica, ReduceOp
+from strategies.runtime._variables import Variable, VariableAggregation, VariableSynchronization
 
 __all__ = [
     "CentralStorageStrategy",
     "CentralStorageStrategyV1",
+    "ClusterCoordinator",
+    "CollectiveAllReduceStrategy",
+    "Dataset",
+    "ExternalStatePolicy",
     "FailedPreconditionError",
     "InvalidArgumentError",
     "MirroredStrategy",
     "MirroredStrategyV1",
+    "MultiWorkerMirroredStrategy",
     "OneDeviceStrategy",
     "OneDeviceStrategyV1",
     "OpError",
+    "Options",
     "OutOfRangeError",
+    "ParameterServerStrategyV2",
     "PerReplica",
     "ReduceOp",
     "Session",
@@ -49,6 +66,9 @@ __all__ = [
     "TPUStrategyV1",
     "TPUStrategyV2",
     "UnavailableError",
+    "Variable",
+    "VariableAggregation",
+    "VariableSynchronization",
     "constant",
     "device",
     "disable_v2_behavior",
@@ -58,5 +78,7 @@ __all__ = [
     "get_replica_context",
     "get_strategy",
     "identity",
+    "make_initializable_iterator",
     "random_uniform",
+    "replicate",
 ]

@@ -6,6 +6,7 @@ threads meet, and again when the arrays exist, by then with the calls of other p
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -56,16 +57,19 @@ class Call:
 
 
 RETURNED = Call("returned")
+TEST_ENDED = Call("reached the end of its test")
 
 
 def check_agreement(calls: Mapping[int, Call]) -> None:
     """Raises an error that shows each replica's call, unless they are all the same."""
     if not all(a.agrees_with(b) for a, b in itertools.pairwise(calls.values())):
         lines = "".join(f"\n  replica {number}: {calls[number]}" for number in sorted(calls))
-        raise ReplicaMismatchError(
+        error = ReplicaMismatchError(
             f"The replicas disagree:{lines}\nEvery replica must make the same collective calls, "
             "in the same order, on values of the same structure, shape and dtype."
         )
+        error.peer_left = any(call is TEST_ENDED for call in calls.values())
+        raise error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,14 +80,25 @@ class Contribution:
 
 @dataclasses.dataclass(frozen=True)
 class Position:
-    """Where a collective stands: in which call of `run`, and after how many others there."""
+    """Where a collective stands in a call of `Strategy.run`.
 
-    run: tuple[str, int]
+    Attributes:
+        function: Names the function that is run. Runs are counted for each function, so that
+            workers agree on the count even if some also run functions that the others do not.
+        run: How many runs of it came before. None means however many have, when this one runs.
+        index: How many collectives came before in this run.
+    """
+
+    function: str
+    run: int | None
     index: int
 
 
 class Peers(Protocol):
     """The other processes of a multi-worker strategy."""
+
+    # How many runs of each function have ended here.
+    runs: collections.Counter[str]
 
     def exchange(self, own: list[Contribution], position: Position | None) -> list[Contribution]:
         """Returns every replica's contribution, in replica order, given this process's."""
@@ -145,7 +160,7 @@ class Collective:
         """Returns the combination of the local replicas' nested tensors, and the peers'."""
         rows = [_nest.flatten(value) for value in values]
         skeletons = [_nest.pack(value, itertools.repeat(None)) for value in values]
-        kernel = functools.partial(self._run, skeletons, peers, position)
+        kernel = functools.partial(self.run, skeletons, peers, position)
         specs = [
             lambda column=column: self.result_spec([x.spec for x in column], peers is None)
             for column in zip(*rows, strict=False)
@@ -153,9 +168,10 @@ class Collective:
         results = _tensor.perform_many(kernel, *itertools.chain(*rows), specs=specs)
         return _nest.pack(values[0], results)
 
-    def _run(
+    def run(
         self, skeletons: list[Any], peers: Peers | None, position: Position | None, *leaves: Any
     ) -> list[Any]:
+        """Combines the leaves of each local replica in turn, which `skeletons` nest."""
         arrays = map(np.asarray, leaves)
         values = [_nest.pack(skeleton, arrays) for skeleton in skeletons]
         parts = [

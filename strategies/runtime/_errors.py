@@ -25,5 +25,12 @@ class UnavailableError(OpError):
     """Another process of the cluster is gone."""
 
 
+class CancelledError(OpError):
+    """A scheduled function was dropped, since another one failed."""
+
+
 class ReplicaMismatchError(InvalidArgumentError, RuntimeError, ValueError):
     """Replicas made different calls. TensorFlow raises one of the three bases, by the fault."""
+
+    # Whether another worker's test had ended, in which case its own verdict may say why.
+    peer_left = False

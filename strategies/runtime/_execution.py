@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from strategies.runtime import _context, _tensor, _values
 from strategies.runtime._context import eager_mode, graph_mode, v2_enabled
-from strategies.runtime._program import Stateful
+from strategies.runtime._resources import Resource, new_key
 from strategies.runtime._session import evaluate
 from strategies.runtime._specs import Shape, Spec
 from strategies.runtime._tensor import Deferred, Tensor
@@ -47,15 +48,16 @@ def identity(input: Any, name: str | None = None) -> Any:
     return _copy_here(_tensor.convert(input))
 
 
-class _Uniform(Stateful):
+class _Uniform(Resource):
     """A stream of random numbers. With no seed, each draw takes fresh entropy, as copies must."""
 
     def __init__(self, dtype: np.dtype[Any], seed: int | None) -> None:
+        super().__init__("random_uniform")
         self._dtype = dtype
         self._generator = None if seed is None else np.random.default_rng(seed)
 
     def draw(self, low: Any, high: Any, *sizes: Any) -> Any:
-        generator = self._generator or np.random.default_rng()
+        generator = self.in_use()._generator or np.random.default_rng()
         shape = [int(size) for size in sizes]
         if self._dtype.kind != "f":
             return generator.integers(low, high, shape, self._dtype)
@@ -64,8 +66,10 @@ class _Uniform(Stateful):
         bounds = np.asarray(high, self._dtype), np.asarray(low, self._dtype)
         return np.minimum(values, np.nextafter(*bounds))
 
-    def __str__(self) -> str:
-        return "random_uniform"
+    def copy_to(self, device: str) -> Resource:
+        duplicate = copy.deepcopy(self)
+        duplicate.key = new_key()
+        return duplicate
 
 
 def random_uniform(

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -160,6 +160,13 @@ class Function:
         self._trace_count += 1
         program, captures, graph = _program.trace(body, [_spec(x) for x in leaves if _is_fed(x)])
         return Trace(program, captures, result), graph.made_variables
+
+
+def unbound(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """Restates the call of a method that is a `Function` as a call of that function."""
+    if inspect.ismethod(fn) and isinstance(fn.__func__, Function):
+        return fn.__func__, (fn.__self__, *args)
+    return fn, args
 
 
 def _run_for_effect(program: _program.Program, *inputs: Any) -> None:

@@ -9,7 +9,7 @@ from strategies.runtime import _context, _placement
 from strategies.runtime._strategy import Strategy
 
 
-def _names(devices: Iterable[Any] | None) -> list[str]:
+def device_names(devices: Iterable[Any] | None) -> list[str]:
     if devices is None:
         return ["/device:CPU:0"]
     if isinstance(devices, (str, bytes)):
@@ -22,7 +22,7 @@ def _names(devices: Iterable[Any] | None) -> list[str]:
 
 class _OneDevice(Strategy):
     def __init__(self, device: str) -> None:
-        super().__init__(_names([device]))
+        super().__init__(device_names([device]))
 
 
 class OneDeviceStrategy(_OneDevice):
@@ -39,7 +39,7 @@ class _Mirrored(Strategy):
     def __init__(
         self, devices: Iterable[str] | None = None, cross_device_ops: object = None
     ) -> None:
-        super().__init__(_names(devices))
+        super().__init__(device_names(devices))
 
 
 class MirroredStrategy(_Mirrored):
@@ -51,16 +51,14 @@ class MirroredStrategyV1(_Mirrored):
 
 
 class _CentralStorage(Strategy):
+    _pads_last_step = False
+
     def __init__(
         self, compute_devices: Iterable[str] | None = None, parameter_device: str | None = None
     ) -> None:
-        super().__init__(_names(compute_devices))
+        super().__init__(device_names(compute_devices))
         default = self._devices[0] if len(self._devices) == 1 else "/device:CPU:0"
-        self._parameter_device = _names([parameter_device or default])[0]
-
-    @property
-    def _parameter_devices(self) -> tuple[str, ...]:
-        return (self._parameter_device,)
+        self._variable_homes = [(device_names([parameter_device or default])[0], None)]
 
 
 class CentralStorageStrategy(_CentralStorage):
@@ -75,7 +73,7 @@ class _TPU(Strategy):
     _mirrors_variables = True
 
     def __init__(self, tpu_cluster_resolver: object = None, *, num_cores: int = 2) -> None:
-        super().__init__(_names(f"/device:TPU:{core}" for core in range(num_cores)))
+        super().__init__(device_names(f"/device:TPU:{core}" for core in range(num_cores)))
         self.cluster_resolver = tpu_cluster_resolver
 
 

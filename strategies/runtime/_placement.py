@@ -92,3 +92,8 @@ def task_of(name: str) -> RemoteTask | None:
     if cluster is NO_CLUSTER or task == _LOCALHOST or cluster.tasks.get(task, True) is None:
         return None
     return known_task(name)
+
+
+def owner_in_graph(name: str) -> RemoteTask | None:
+    """Like `task_of`, for a graph's state: with no job named, the Session's target keeps it."""
+    return task_of(full_name(name))

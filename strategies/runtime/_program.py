@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from strategies.runtime import _context, _nest, _placement, _tensor
+from strategies.runtime import _context, _placement, _tensor
 from strategies.runtime._errors import InvalidArgumentError
+from strategies.runtime._resources import Resource, Stateful, resources_in
 from strategies.runtime._tensor import Deferred
-
-
-class Stateful:
-    """An input of a kernel that is, or that holds, state such as a variable's."""
-
-    @property
-    def resources(self) -> frozenset[Stateful]:
-        return frozenset([self])
-
-
-def resources_in(values: Iterable[Any]) -> frozenset[Stateful]:
-    holders = [x for x in _nest.flatten(list(values)) if isinstance(x, Stateful)]
-    return frozenset().union(*(holder.resources for holder in holders))
 
 
 class Program(Stateful):
@@ -48,7 +36,7 @@ class Program(Stateful):
         self._outputs = [place(value) for value in outputs]
 
     @property
-    def resources(self) -> frozenset[Stateful]:
+    def resources(self) -> frozenset[Resource]:
         return resources_in(self._rest)
 
     def run(self, *inputs: Any) -> list[Any]:

@@ -56,9 +56,9 @@ class _Arrival:
 class Run:
     """One call of `Strategy.run`."""
 
-    def __init__(self, strategy: Strategy, name: tuple[str, int]) -> None:
+    def __init__(self, strategy: Strategy, function: str) -> None:
         self._strategy = strategy
-        self._name = name
+        self._function = function
         self._collectives_made = 0
         self._graph = _context.current_graph()
         self._replicas = [ReplicaContext(strategy, i, self) for i in range(len(strategy._devices))]
@@ -66,14 +66,28 @@ class Run:
         self._replies: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in self._replicas]
 
     def next_position(self) -> Position:
+        peers, graph = self._strategy._peers, self._graph
+        # A graph's run is counted as it is built. A trace's is counted each time it is replayed.
+        run = peers.runs[self._function] if peers and graph and not graph.is_trace else None
         self._collectives_made += 1
-        return Position(self._name, self._collectives_made - 1)
+        return Position(self._function, run, self._collectives_made - 1)
 
     def results(self, fn: Callable[[int], Any]) -> list[Any]:
         """Returns `fn(index)` for each replica."""
-        results = [self._as_replica(0, fn)] if len(self._replicas) == 1 else self._in_threads(fn)
-        if self._strategy._peers:
-            self._strategy._peers.returned(self.next_position())
+        peers = self._strategy._peers
+        is_trace = self._graph and self._graph.is_trace
+        try:
+            results = (
+                [self._as_replica(0, fn)] if len(self._replicas) == 1 else self._in_threads(fn)
+            )
+        except BaseException:
+            if peers and not is_trace:
+                peers.runs[self._function] += 1
+            raise
+        if peers and is_trace:
+            _tensor.perform(peers.returned, self.next_position())
+        elif peers:
+            peers.returned(self.next_position())
         return results
 
     def meet(self, index: int, call: Call, value: Any, merge: Merge) -> Any:

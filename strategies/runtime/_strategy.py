@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from strategies.runtime import _context, _execution, _nest, _placement, _tensor, _values
+from strategies.runtime import (
+    _context,
+    _distributed_data,
+    _execution,
+    _nest,
+    _placement,
+    _tensor,
+    _values,
+)
 from strategies.runtime._collectives import Collective, Peers
-from strategies.runtime._function import Function
+from strategies.runtime._datasets import Dataset
+from strategies.runtime._distributed_data import InputContext
+from strategies.runtime._function import Function, unbound
 from strategies.runtime._replicas import ReplicaContext, Run
 from strategies.runtime._values import Distributed, PerReplica, ReduceOp
+
+if TYPE_CHECKING:
+    from strategies.runtime._remote import RemoteTask
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +52,14 @@ class Strategy:
     _num_workers = 1
     _steps_per_run = 1
     _mirrors_variables = False
+    # Whether replicas get empty batches when a dataset ends in the middle of a step.
+    _pads_last_step = True
 
     def __init__(self, devices: Sequence[str] = ("",)) -> None:
         self._devices = tuple(devices)
-        self._runs: collections.Counter[str] = collections.Counter()
+        # The devices that hold variables, each with its process if the strategy knows it.
+        self._variable_homes: list[tuple[str, RemoteTask | None]] = [(x, None) for x in devices]
+        self._variables_made = 0
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {', '.join(self.extended.worker_devices)}>"
@@ -64,10 +80,6 @@ class Strategy:
     def _in_scope(self) -> Strategy | None:
         """What the context holds while this strategy is in scope."""
         return self
-
-    @property
-    def _parameter_devices(self) -> tuple[str, ...]:
-        return self._devices
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[Strategy]:
@@ -109,8 +121,7 @@ class Strategy:
         self._check_between_replicas("run")
         if not isinstance(args, (list, tuple)):
             raise ValueError(f"args must be a list or a tuple, not {args!r}. Write args=(value,).")
-        if inspect.ismethod(fn) and isinstance(fn.__func__, Function):
-            fn, args = fn.__func__, (fn.__self__, *args)
+        fn, args = unbound(fn, args)
         if isinstance(fn, Function) and len(self._devices) > 1:
             # Replicas can meet only within one trace.
             if self not in fn.distributed:
@@ -121,11 +132,9 @@ class Strategy:
             own = _values.select((args, kwargs or {}), index, len(self._devices))
             return fn(*own[0], **own[1])
 
-        # The same name on each worker, even if some also run functions that the others do not.
         code = getattr(inspect.unwrap(getattr(fn, "func", fn)), "__code__", None)
         name = f"{code.co_name}:{code.co_firstlineno}" if code else type(fn).__name__
-        self._runs[name] += 1
-        return _values.regroup(Run(self, (name, self._runs[name])).results(replica_fn))
+        return _values.regroup(Run(self, name).results(replica_fn))
 
     def reduce(self, reduce_op: ReduceOp | str, value: Any, axis: int | None = None) -> Any:
         """Returns the sum or the mean of a nested value across replicas, and along `axis`."""
@@ -170,6 +179,17 @@ class Strategy:
         ]
         return values[0] if len(values) == 1 else PerReplica(values)
 
+    def experimental_distribute_dataset(self, dataset: Dataset, options: object = None) -> Any:
+        """Returns a dataset that splits each of `dataset`'s batches among all the replicas."""
+        return _distributed_data.split_batches(self, dataset)
+
+    def distribute_datasets_from_function(
+        self, dataset_fn: Callable[[InputContext], Dataset], options: object = None
+    ) -> Any:
+        """Calls `dataset_fn` on each worker, and deals its elements to that worker's replicas."""
+        context = InputContext(self._num_workers, self._worker_index, self.num_replicas_in_sync)
+        return _distributed_data.deal(self, dataset_fn(context))
+
 
 class Extended:
     """The lower-level half of a strategy, as `strategy.extended`."""
@@ -183,7 +203,7 @@ class Extended:
 
     @property
     def parameter_devices(self) -> tuple[str, ...]:
-        return tuple(map(_placement.full_name, self._strategy._parameter_devices))
+        return tuple(_placement.full_name(device) for device, _ in self._strategy._variable_homes)
 
     @property
     def steps_per_run(self) -> int:
@@ -235,4 +255,4 @@ def get_replica_context() -> ReplicaContext | None:
     if context.replica or context.strategy:
         return context.replica
     strategy = get_strategy()
-    return ReplicaContext(strategy, 0, Run(strategy, ("", 0)))
+    return ReplicaContext(strategy, 0, Run(strategy, ""))

@@ -246,11 +246,11 @@ def operand(value: Any) -> Any:
     return value
 
 
-def _as_tensors(result: Any) -> Any:
+def as_tensors(result: Any) -> Any:
     if isinstance(result, (*ARRAYS, bytes)):
         return Eager(result, _placement.full_name(_context.current().device))
     if _nest.is_nested(result):
-        return _nest.pack(result, map(_as_tensors, _nest.flatten(result)))
+        return _nest.pack(result, map(as_tensors, _nest.flatten(result)))
     return result
 
 
@@ -264,7 +264,7 @@ def compute(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(value, Deferred):
             return Deferred(_context.current_graph() or value.graph, kernel, inputs)
     task = _placement.task_of(_context.current().device)
-    return _as_tensors(task.call(kernel, *inputs) if task else kernel(*inputs))
+    return as_tensors(task.call(kernel, *inputs) if task else kernel(*inputs))
 
 
 def perform(kernel: Kernel, *args: Any, spec: Any = UNKNOWN) -> Any:
@@ -273,7 +273,7 @@ def perform(kernel: Kernel, *args: Any, spec: Any = UNKNOWN) -> Any:
     graph = _context.current_graph()
     graph = graph or next((x.graph for x in inputs if isinstance(x, Deferred)), None)
     if graph is None:
-        return _as_tensors(kernel(*inputs))
+        return as_tensors(kernel(*inputs))
     node = Deferred(graph, kernel, inputs, spec)
     if graph.is_trace:
         graph.effects.append(node)
@@ -308,7 +308,7 @@ def to_array(value: Any, dtype: Any = None) -> Any:
         array = np.array(value, object)
         if not all(isinstance(item, (str, bytes)) for item in array.flat):
             raise TypeError(f"{value!r:.200} is not a tensor: it must hold numbers or text.")
-        array.flat = [x.encode() if isinstance(x, str) else bytes(x) for x in array.flat]
+        array.flat[:] = [x.encode() if isinstance(x, str) else bytes(x) for x in array.flat]
         return array
     if dtype is not None:
         if array.size and array.dtype.kind in "fc" and np.dtype(dtype).kind in "biu":
@@ -329,5 +329,5 @@ def convert(value: Any, dtype: Any = None) -> Tensor:
         return value._read()
     kernel = functools.partial(to_array, dtype=dtype)
     has_tensors = any(isinstance(leaf, Tensor) for leaf in _nest.flatten(value))
-    result: Tensor = compute(kernel, value) if has_tensors else _as_tensors(kernel(value))
+    result: Tensor = compute(kernel, value) if has_tensors else as_tensors(kernel(value))
     return result

@@ -1,0 +1,134 @@
+"""The strategies that span processes. Each learns its cluster from the task that it is built in."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from strategies.runtime._local_strategies import device_names
+from strategies.runtime._strategy import Strategy
+
+if TYPE_CHECKING:
+    from combinations._workers.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterSpec:
+    """The addresses of a cluster's tasks, by job."""
+
+    addresses: Mapping[str, Sequence[str]]
+
+    @property
+    def jobs(self) -> list[str]:
+        return list(self.addresses)
+
+    def num_tasks(self, job_name: str) -> int:
+        return len(self.addresses[job_name])
+
+    def as_dict(self) -> dict[str, list[str]]:
+        return {job: list(addresses) for job, addresses in self.addresses.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterResolver:
+    """Which task of which cluster this process is."""
+
+    task_type: str | None = None
+    task_id: int | None = None
+    addresses: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+
+    def cluster_spec(self) -> ClusterSpec:
+        return ClusterSpec(self.addresses)
+
+
+def _current_task() -> Task | None:
+    from combinations._workers import task
+
+    current = task.current()
+    if current is None and json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster"):
+        raise RuntimeError(
+            "TF_CONFIG names a cluster, but the embedded runtime reaches only processes that this "
+            "library started. Use a multi-worker fixture, or multi_process_runner."
+        )
+    return current
+
+
+class CollectiveAllReduceStrategy(Strategy):
+    """Replicas on every worker, each with its own copy of every variable.
+
+    Every worker creates it and makes the same calls. Outside a cluster there is one worker.
+
+    Args:
+        cluster_resolver: Ignored.
+        communication_options: Ignored.
+        devices: This worker's devices, one for each of its replicas. By default, one CPU.
+    """
+
+    _mirrors_variables = True
+
+    def __init__(
+        self,
+        cluster_resolver: object = None,
+        communication_options: object = None,
+        *,
+        devices: Iterable[str] | None = None,
+    ) -> None:
+        task = _current_task()
+        prefix = f"/job:{task.task_type}/replica:0/task:{task.task_id}" if task else ""
+        super().__init__([prefix + name for name in device_names(devices)])
+        self.cluster_resolver = ClusterResolver()
+        if task is None:
+            return
+        self.cluster_resolver = ClusterResolver(task.task_type, task.task_id, task.cluster_spec)
+        if task.task_type in ("chief", "worker") and task.worker_count > 1:
+            from strategies.runtime import _mesh
+
+            self._worker_index, self._num_workers = task.rank, task.worker_count
+            self._peers = _mesh.of(task)
+
+
+MultiWorkerMirroredStrategy = CollectiveAllReduceStrategy
+
+
+class ParameterServerStrategyV2(Strategy):
+    """Variables in the ps processes, in turn. A `ClusterCoordinator` gives the workers functions.
+
+    The chief creates it. `run` runs where it is called: in a worker if that is inside a scheduled
+    function, and otherwise on the chief.
+
+    Args:
+        cluster_resolver: Ignored.
+        variable_partitioner: Ignored: a variable is held whole.
+        devices: A worker's devices, one for each of its replicas. By default, one CPU.
+    """
+
+    def __init__(
+        self,
+        cluster_resolver: object = None,
+        variable_partitioner: object = None,
+        *,
+        devices: Iterable[str] | None = None,
+    ) -> None:
+        from strategies.runtime._remote import RemoteTask
+
+        super().__init__(device_names(devices))
+        task = _current_task()
+        if task is None or not all(task.cluster_spec.get(job) for job in ("worker", "ps")):
+            raise ValueError(
+                "ParameterServerStrategyV2 needs a cluster with at least one worker and one ps. "
+                "Use a parameter_server_strategy fixture in a generated test."
+            )
+        self.cluster_resolver = ClusterResolver(task.task_type, task.task_id, task.cluster_spec)
+        self._workers, servers = (
+            [RemoteTask(task.folder, job, index) for index in range(len(task.cluster_spec[job]))]
+            for job in ("worker", "ps")
+        )
+        for remote in [*self._workers, *servers]:
+            remote.wait_until_serving()
+        self._variable_homes = [
+            (f"/job:ps/replica:0/task:{index}/device:CPU:0", server)
+            for index, server in enumerate(servers)
+        ]
