@@ -1,0 +1,76 @@
+"""A barrier for the tasks of a cluster. It is a locked file, so a restarted task can rejoin."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+
+_POLL_SECONDS = 0.002
+
+
+@dataclasses.dataclass
+class _State:
+    generation: int = 0
+    waiting: list[int] = dataclasses.field(default_factory=list)
+    broken: bool = False
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+class Barrier:
+    """Works as `threading.Barrier` does. A task that dies while it waits no longer counts."""
+
+    def __init__(self, folder: str, parties: int) -> None:
+        self._path = os.path.join(folder, "barrier")
+        self.parties = parties
+
+    @contextlib.contextmanager
+    def _state(self) -> Iterator[_State]:
+        import fcntl  # Not on Windows, where `multi_process_runner` must still import.
+
+        with open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            before = file.read()
+            state = _State(*json.loads(before or b"[]"))
+            yield state
+            # One write that covers the old text, so a killed task cannot leave half of it.
+            after = json.dumps(dataclasses.astuple(state)).encode().ljust(len(before))
+            if after != before:
+                os.pwrite(file.fileno(), after, 0)
+
+    @property
+    def broken(self) -> bool:
+        with self._state() as state:
+            return state.broken
+
+    def abort(self) -> None:
+        """Makes every wait, now and later, raise `threading.BrokenBarrierError`."""
+        with self._state() as state:
+            state.broken = True
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Returns when all tasks have called it, with a different index for each."""
+        start = time.monotonic()
+        with self._state() as state:
+            state.waiting = [*filter(_is_alive, state.waiting), os.getpid()]
+            index, generation = len(state.waiting) - 1, state.generation
+            if len(state.waiting) == self.parties and not state.broken:
+                state.generation, state.waiting = generation + 1, []
+        while True:
+            with self._state() as state:
+                if state.generation == generation and timeout is not None:
+                    state.broken |= time.monotonic() - start > timeout
+            if state.generation != generation:
+                return index
+            if state.broken:
+                raise threading.BrokenBarrierError("A task aborted, or timed out at, the barrier.")
+            time.sleep(_POLL_SECONDS)

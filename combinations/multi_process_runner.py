@@ -1,0 +1,97 @@
+"""Runs a function in several processes that form a cluster.
+
+def greet():
+    get_barrier().wait()
+    return json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+
+run(greet, create_cluster_spec(num_workers=2)).return_value == [0, 1]
+"""
+
+import typing as _typing
+
+from absl.testing import absltest as _absltest
+
+from combinations._workers import barrier as _barrier
+from combinations._workers import group as _group
+from combinations._workers import runner as _runner
+from combinations._workers import task as _task
+from combinations._workers.launch import NotInitializedError
+from combinations._workers.runner import (
+    MultiProcessRunner,
+    SubprocessTimeoutError,
+    UnexpectedSubprocessExitError,
+)
+
+__all__ = [
+    "MultiProcessRunner",
+    "NotInitializedError",
+    "SubprocessTimeoutError",
+    "UnexpectedSubprocessExitError",
+    "create_cluster_spec",
+    "get_barrier",
+    "run",
+    "test_main",
+]
+
+
+def create_cluster_spec(
+    has_chief: bool = False, num_workers: int = 1, num_ps: int = 0, has_eval: bool = False
+) -> dict[str, list[str]]:
+    """Returns a cluster whose tasks each have a free loopback port.
+
+    create_cluster_spec(has_chief=True) == {"chief": ["localhost:..."], "worker": [...]}
+    """
+    jobs = {"chief": has_chief, "worker": num_workers, "ps": num_ps, "evaluator": has_eval}
+    return _group.loopback_spec(jobs)
+
+
+def run(
+    fn: _typing.Callable[..., _typing.Any],
+    cluster_spec: _group.ClusterSpec,
+    rpc_layer: str | None = None,
+    max_run_time: float | None = None,
+    return_output: bool = False,
+    timeout: float | None = _runner.DEFAULT_TIMEOUT_SECONDS,
+    args: _typing.Sequence[_typing.Any] | None = None,
+    kwargs: _typing.Mapping[str, _typing.Any] | None = None,
+) -> _runner.MultiProcessRunnerResult:
+    """Starts a `MultiProcessRunner` with these arguments, and joins it.
+
+    Returns:
+        `return_value`, what each task returned other than None, and `stdout`, their labelled
+        lines if `return_output` is set.
+    """
+    runner = MultiProcessRunner(
+        fn,
+        cluster_spec,
+        rpc_layer,
+        max_run_time,
+        return_output=return_output,
+        args=args,
+        kwargs=kwargs,
+    )
+    runner.start()
+    return runner.join(timeout)
+
+
+def get_barrier() -> _barrier.Barrier:
+    """Returns the barrier of this task's cluster. Its `wait()` returns when all have called it.
+
+    Raises:
+        ValueError: In the main process.
+    """
+    own = _task.current()
+    if own is None:
+        raise ValueError(
+            "barrier is not defined: get_barrier() was called in the main process. "
+            "Call it in the function given to run(), or in a multi-worker test."
+        )
+    return _barrier.Barrier(own.folder, own.barrier_parties)
+
+
+def test_main() -> None:
+    """Runs the file's tests. `absltest.main()` does as well: workers need no special main."""
+    _absltest.main()
+
+
+test_main.__test__ = False  # type: ignore[attr-defined]
