@@ -26,7 +26,7 @@ setuptools.setup(
     },
     entry_points={
         "combinations.backends": [
-            f"{name} = strategies._backends:{name}_backend" for name in BACKENDS
+            f"{name} = strategies._backends._{name}:BACKEND" for name in BACKENDS
         ],
         "pytest11": ["combinations = combinations._pytest_plugin"],
     },

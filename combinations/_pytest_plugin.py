@@ -1,1 +1,66 @@
-"""Connects generated cases to pytest."""
+"""Gives pytest the options. Generated cases run without it."""
+
+import itertools
+import sys
+from collections.abc import Generator
+
+import pytest
+
+from combinations import _options, _shadowing
+
+_SWITCHES = [option.pytest_flag for option in _options.OPTIONS if option.default is False]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("combinations", "strategy-combinations")
+    for option in _options.OPTIONS:
+        bare = {"nargs": "?", "const": "1"} if option.pytest_flag in _SWITCHES else {}
+        group.addoption(option.pytest_flag, help=option.help, metavar=option.name.upper(), **bare)
+
+
+def pytest_load_initial_conftests(args: list[str]) -> None:
+    # Or a bare switch would take the path after it as its value.
+    for index, (arg, following) in enumerate(itertools.pairwise(list(args))):
+        if arg in _SWITCHES and following.lower() not in _options.SWITCH_WORDS:
+            args[index] = f"{arg}=1"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    before = dict(_options.overrides)
+
+    def restore() -> None:
+        _options.overrides.clear()
+        _options.overrides.update(before)
+
+    config.add_cleanup(restore)
+    for option in _options.OPTIONS:
+        if (text := config.getoption(option.pytest_flag)) is not None:
+            _options.overrides[option.name] = text
+        try:
+            option.value()
+        except ValueError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(
+    item: pytest.Item, nextitem: pytest.Item | None
+) -> Generator[None, None, None]:
+    """Has workers tear down a class or a module just before pytest does, and reports errors."""
+    pool = sys.modules.get("combinations._workers.pool")
+    try:
+        if pool is not None:
+            leaves_module = nextitem is None or nextitem.path != item.path
+            if leaves_module or nextitem.parent is not item.parent:  # type: ignore[union-attr]
+                pool.tear_down_scopes(module_too=leaves_module)
+    finally:
+        yield
+
+
+def pytest_exception_interact(call: pytest.CallInfo[object], report: pytest.CollectReport) -> None:
+    """Explains a failed import from a package of ours that a user's module hides."""
+    error = call.excinfo and (call.excinfo.value.__cause__ or call.excinfo.value)
+    if isinstance(error, ImportError) and (
+        hint := _shadowing.explain(str(error.name).split(".")[0])
+    ):
+        report.sections.append(("strategy-combinations", hint))

@@ -1,0 +1,177 @@
+"""The `generate` decorator.
+
+On a method or a function it returns a `Generated`, which other decorators may wrap. A class
+expands it into one method for each case, once the class exists. A function stays one object,
+which pytest parametrizes.
+"""
+
+import functools
+import inspect
+import sys
+import types
+import unittest
+import warnings
+from collections.abc import Callable, Iterable, MutableMapping
+from typing import Any
+
+from combinations import _case, _default_hooks, _enter, _expand, _layers, _lifecycle, _reservation
+from combinations._algebra import Matrix
+from combinations._body import Body
+from combinations._case import CASE, CASE_PARAMETER, Case, Test
+from combinations._expand import GENERATED
+from combinations._hooks import TestCombination
+from combinations._layers import Layer
+from combinations._workers import task
+
+__tracebackhide__ = True
+
+_EXPANDER = "_combinations_expander"
+
+
+def generate(
+    combinations: Matrix, test_combinations: Iterable[TestCombination] = ()
+) -> Callable[[Any], Any]:
+    """Returns a decorator that runs a test once for each combination.
+
+        @generate(combine(size=[1, 2], mode=["graph", "eager"]))
+        def test_sum(self, size): ...
+
+    It takes a method, a pytest function, or a class, whose own test methods it all decorates.
+    Two on one test give the product of their matrices.
+
+    Args:
+        combinations: A list of mappings from the test's parameters to their values.
+        test_combinations: Hooks, which run after the default ones.
+
+    Raises:
+        parameterized.NoTestsError: If the matrix is empty.
+    """
+    return generate_with(_default_hooks.DEFAULTS, combinations, test_combinations)
+
+
+def generate_with(
+    defaults: Iterable[TestCombination], matrix: Matrix, hooks: Iterable[TestCombination]
+) -> Callable[[Any], Any]:
+    """`generate`, with other default hooks."""
+    return functools.partial(_decorate, _layers.build(matrix, defaults, hooks))
+
+
+def _decorate(layer: Layer, target: Any) -> Any:
+    if isinstance(target, type):
+        return _decorate_class(layer, target)
+    if isinstance(target, Iterable | staticmethod | classmethod) or not callable(target):
+        raise TypeError(
+            f"generate decorates a function or a class, not a {type(target).__name__}. "
+            "If that is another decorator's result, put generate below it or on the class."
+        )
+    generated = Generated(target, layer)
+    namespace = _class_being_defined()
+    if namespace is not None:
+        # A decorator above `generate` hides it from the class, which would then never expand it.
+        namespace[_EXPANDER] = _Expander()
+    elif generated.body.names[:1] != ["self"]:
+        generated.parametrize()
+    return generated
+
+
+def _class_being_defined() -> MutableMapping[str, Any] | None:
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        frame = frame.f_back
+    if frame is None or frame.f_locals is frame.f_globals or "__qualname__" not in frame.f_locals:
+        return None
+    return frame.f_locals
+
+
+def _decorate_class(layer: Layer, owner: type) -> type:
+    for name, method in list(vars(owner).items()):
+        if name.startswith(unittest.TestLoader.testMethodPrefix) and inspect.isfunction(method):
+            if hasattr(method, CASE):
+                _expand.multiply(owner, name, method, layer)
+            else:
+                _expand.expand(owner, name, Generated(method, layer))
+    return owner
+
+
+def _expand_all(owner: type) -> None:
+    for name, attribute in list(vars(owner).items()):
+        if GENERATED in getattr(attribute, "__dict__", ()) and callable(attribute):
+            _expand.expand(owner, name, attribute)
+
+
+class _Expander:
+    def __set_name__(self, owner: type, name: str) -> None:
+        delattr(owner, name)
+        _expand_all(owner)
+
+
+class Generated:
+    """A test under `generate`.
+
+    It is not iterable, or absl's metaclass would remove it before `__set_name__` is called.
+    """
+
+    # Outside `__dict__`, which `functools.wraps` copies to each decorator above.
+    __slots__ = ("__dict__", "between", "body", "cases", "layer")
+
+    def __init__(self, function: Callable[..., Any], layer: Layer) -> None:
+        inner: Generated | None = getattr(function, GENERATED, None)
+        body = inner.body if inner else Body(function)
+        layer = _layers.product(inner.layer, layer, body.name) if inner else layer
+        functools.update_wrapper(self, function)
+        vars(self).pop("patchings", None)  # Or a patch above would join those below.
+        vars(self)[GENERATED] = self
+        self.body: Body = body
+        self.layer: Layer = layer
+        # Decorators between this and an inner `generate`.
+        self.between: Any = inner and (inner.between if function is inner else function)
+        self.cases: list[Case] = []
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        _expand_all(owner)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if CASE_PARAMETER in kwargs:
+            return _lifecycle.call(None, kwargs.pop(CASE_PARAMETER), args, kwargs)
+        run = _case.running
+        if run is None or run.case.test.body is not self.body:
+            raise TypeError(
+                f"{self.body.name} was called without a combination, so none of its cases ran. "
+                "Use generate inside the class body or on the class, and put any decorator that "
+                "lacks functools.wraps below it."
+            )
+        if self.between is not None:
+            return self.between(*args, **kwargs)
+        return _enter.call_body(run, args[run.instance is not None :], kwargs)
+
+    def parametrize(self) -> None:
+        """Makes this a pytest function, which needs no plugin to keep its cases."""
+        name = self.body.name
+        if "pytest" not in sys.modules and task.current() is None:
+            warnings.warn(
+                f"{name} is not in a class, so only pytest will run its cases. "
+                "Run this file with pytest, or move the test into a TestCase.",
+                stacklevel=3,
+            )
+        import pytest
+
+        test = Test(name, self.body, self.layer.hooks, self.layer.plain)
+        self.cases = _expand.cases_of(test, self.layer.rows, self)
+        parameters = [
+            pytest.param(
+                case,
+                id=_expand.pytest_id(case),
+                marks=_expand.own_pytest_marks(case, self),
+            )
+            for case in self.cases
+        ]
+        others = [m for m in vars(self).get("pytestmark", []) if m.args[:1] != (CASE_PARAMETER,)]
+        vars(self)["pytestmark"] = [
+            *others,
+            pytest.mark.parametrize(CASE_PARAMETER, parameters).mark,
+        ]
+        vars(self)["__signature__"] = _expand.fixture_signature(self.body, self.layer, None)
+        _reservation.reserve_for(self.layer.fixtures, self.body.module_name, None)

@@ -1,0 +1,101 @@
+"""What one `generate` says, checked and named, and the product of two."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from combinations import _algebra, _default_hooks, _naming
+from combinations._case import Row
+from combinations._distribution import NamedDistribution
+from combinations._hooks import TestCombination
+from combinations._values import Lazy, NamedBackend
+
+_RESERVED_KEYS = {
+    "self": "it names the test's instance",
+    "testcase_name": "cases are named for their values; NamedObject names a value",
+}
+_FIXTURE_TYPES = (NamedDistribution, NamedBackend, Lazy)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layer:
+    """A named matrix with its hooks.
+
+    Attributes:
+        rows: The combinations.
+        hooks: The hooks, the defaults included.
+        keys: Every key that any row has.
+        fixtures: The distinct values that do not reach the test as they are.
+    """
+
+    rows: list[Row]
+    hooks: tuple[TestCombination, ...]
+    keys: frozenset[str]
+    fixtures: frozenset[Any]
+
+    @property
+    def plain(self) -> bool:
+        return not self.fixtures and not _default_hooks.applying(
+            self.hooks, dict.fromkeys(self.keys)
+        )
+
+
+def _check_hooks(hooks: Any) -> list[TestCombination]:
+    hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
+    for hook in hooks:
+        if isinstance(hook, type) or not hasattr(hook, "should_execute_combination"):
+            raise TypeError(
+                f"test_combinations takes TestCombination instances, not {hook!r}. Write "
+                "test_combinations=(MyHook(),), and join several matrices with + or times()."
+            )
+    return list(hooks)
+
+
+def _check_keys(keys: Iterable[Any]) -> None:
+    for key in keys:
+        if not isinstance(key, str):
+            raise TypeError(f"The key {key!r} is not a string. Keys name the test's parameters.")
+        if key in _RESERVED_KEYS:
+            raise ValueError(f"{key!r} cannot be a key: {_RESERVED_KEYS[key]}. Rename it.")
+
+
+def build(matrix: _algebra.Matrix, defaults: Iterable[TestCombination], hooks: Any) -> Layer:
+    from absl.testing import parameterized  # It defines flags, so the pytest plugin leaves it be.
+
+    given = _algebra.check_matrix(matrix, "generate")
+    if not given:
+        raise parameterized.NoTestsError(
+            "generate() got an empty matrix, so there would be no test. "
+            "Look for an empty list in combine(), or a generator that was already used."
+        )
+    # Copies, so that a later change to the matrix changes no case.
+    combinations = [dict(row.items()) for row in given]
+    keys = frozenset().union(*combinations)
+    _check_keys(keys)
+    types = {type(value) for row in combinations for value in row.values()}
+    special = {kind for kind in types if issubclass(kind, _FIXTURE_TYPES)}
+    fixtures = special and {v for row in combinations for v in row.values() if type(v) in special}
+    suffixes, descriptions = _naming.name_rows(combinations)
+    rows = list(map(Row, combinations, suffixes, descriptions, map(_algebra.marks_of, given)))
+    return Layer(
+        rows, _default_hooks.join(defaults, _check_hooks(hooks)), keys, frozenset(fixtures)
+    )
+
+
+def product(inner: Layer, outer: Layer, test_name: str) -> Layer:
+    """Returns the layer of a test that is under both."""
+    _algebra.check_size([len(inner.rows), len(outer.rows)], "generate")
+    keys = [[dict.fromkeys(layer.keys)] for layer in (inner, outer)]
+    _algebra.check_disjoint(keys, test_name)
+    rows = [
+        Row(
+            {**first.values, **second.values},
+            first.suffix + second.suffix,
+            ", ".join(filter(None, [first.description, second.description])),
+            first.marks + second.marks,
+        )
+        for first in inner.rows
+        for second in outer.rows
+    ]
+    hooks = _default_hooks.join(outer.hooks, inner.hooks)
+    return Layer(rows, hooks, inner.keys | outer.keys, inner.fixtures | outer.fixtures)

@@ -1,0 +1,115 @@
+"""The options, each with three spellings.
+
+`COMBINATIONS_NAME` in the environment, `--combinations_name` under absltest and
+`--combinations-name` under pytest. A flag beats the environment. Nothing here reads `sys.argv`.
+"""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from absl import flags
+
+T = TypeVar("T")
+
+SWITCH_WORDS = {
+    **dict.fromkeys(["1", "true", "yes", "on"], True),
+    **dict.fromkeys(["0", "false", "no", "off"], False),
+}
+_BACKEND_ALIASES = {"np": "numpy", "tf": "tensorflow", "pytorch": "torch"}
+_REQUIREMENTS = ("gpu", "tpu", "backend")
+
+# Texts by option name, from a runner other than absl.
+overrides: dict[str, str] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Option(Generic[T]):
+    """One option. `parse` raises a ValueError that says what it accepts."""
+
+    name: str
+    default: T
+    parse: Callable[[str], T]
+    help: str
+
+    @property
+    def variable(self) -> str:
+        return f"COMBINATIONS_{self.name.upper()}"
+
+    @property
+    def absl_flag(self) -> str:
+        return f"combinations_{self.name}"
+
+    @property
+    def pytest_flag(self) -> str:
+        return f"--combinations-{self.name}"
+
+    def text(self) -> str:
+        """Returns the option as the user gave it, or "" if they did not."""
+        given = overrides.get(self.name, _FLAGS[self.name].value)
+        return os.environ.get(self.variable, "") if given is None else str(given)
+
+    def value(self) -> T:
+        text = self.text().strip()
+        try:
+            return self.parse(text) if text else self.default
+        except ValueError as error:
+            raise ValueError(
+                f"The {self.name} option ({self.variable}, or its flag) is {text!r}. {error}"
+            ) from None
+
+
+def _backend(text: str) -> str | None:
+    return _BACKEND_ALIASES.get(text.lower(), text.lower())
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in SWITCH_WORDS:
+        raise ValueError("Give 1 or 0.")
+    return SWITCH_WORDS[text.lower()]
+
+
+def _requirements(text: str) -> frozenset[str]:
+    words = frozenset(word.removesuffix("s") for word in text.lower().replace(",", " ").split())
+    if not words <= set(_REQUIREMENTS):
+        raise ValueError(f"Give a comma list of: {', '.join(_REQUIREMENTS)}.")
+    return words
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text.lower().removesuffix("s"))
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ValueError("Give a positive number of seconds.")
+    return seconds
+
+
+BACKEND: Option[str | None] = Option(
+    "backend", None, _backend, "The backend to run on: numpy, tensorflow, jax or torch."
+)
+SIMULATE = Option(
+    "simulate", False, _switch, "Run fixtures that lack their GPU or TPU on virtual CPU devices."
+)
+REQUIRE: Option[frozenset[str]] = Option(
+    "require",
+    frozenset(),
+    _requirements,
+    "A comma list of gpu, tpu, backend: a case that would skip for lack of it fails.",
+)
+TIMEOUT = Option("timeout", 300.0, _seconds, "The limit for one multi-process case, in seconds.")
+
+OPTIONS: tuple[Option[Any], ...] = (BACKEND, SIMULATE, REQUIRE, TIMEOUT)
+
+
+def _define_flag(option: Option[Any]) -> Any:
+    define: Any = flags.DEFINE_bool if option.parse is _switch else flags.DEFINE_string
+    define(option.absl_flag, None, option.help)
+    # The Flag, not its holder: this one can be read before absl has parsed anything.
+    return flags.FLAGS[option.absl_flag]
+
+
+_FLAGS = {option.name: _define_flag(option) for option in OPTIONS}
