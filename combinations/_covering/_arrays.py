@@ -13,7 +13,7 @@ from combinations._covering._solver import Assignment, Row, Solver, includes_any
 from combinations._covering._tuples import TupleSpace
 
 # A small model is searched less, so that an everyday matrix does not slow its file's import.
-_MAX_WORK = 16_000_000
+_MAX_WORK = 14_000_000
 _WORK_PER_TUPLE = 8_000
 
 
@@ -72,7 +72,9 @@ def _unconstrained(sizes: tuple[int, ...], strength: int) -> Sequence[Sequence[i
 
 
 def _full_budget(sizes: Sequence[int], strength: int) -> Budget:
-    return Budget(min(_MAX_WORK, _WORK_PER_TUPLE * _limits.count_tuples(sizes, strength)))
+    # At strength 1 there are few tuples, and `sample` loses a value if a row is wasted.
+    per_tuple = _WORK_PER_TUPLE * (20 if strength == 1 else 1)
+    return Budget(min(_MAX_WORK, per_tuple * _limits.count_tuples(sizes, strength)))
 
 
 def _build(solver: Solver, strength: int, forbidden: set[Assignment], budget: Budget) -> list[Row]:
@@ -99,7 +101,10 @@ def _build(solver: Solver, strength: int, forbidden: set[Assignment], budget: Bu
     start = _structured(sizes[0], len(sizes), strength, beat, budget.share(75)) or start
     if start:
         rival = _greedy.complete(space, solver, _fitted(solver, start))
-        best = min(best, shrink(space, solver, rival, fewest, budget.share(40)), key=len)
+        shrunk = shrink(space, solver, rival, fewest, budget.share(25))
+        if len(rival) == len(shrunk) < len(best):
+            return rival  # It is rigid, and more search would only cost time.
+        best = min(best, shrunk, key=len)
     return shrink(space, solver, best, fewest, budget)
 
 

@@ -2,7 +2,7 @@
 
 
 class Budget:
-    """Work left to do. A unit is about one operation on a small integer; a million take ~0.05 s."""
+    """Work left to do. A unit is about one operation on a small integer."""
 
     def __init__(self, units: int, parent: "Budget | None" = None) -> None:
         self.left = units

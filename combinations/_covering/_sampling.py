@@ -32,8 +32,9 @@ def sampled_rows(solver: Solver, count: int, chance: Chance) -> list[tuple[int, 
 def _every_value(solver: Solver, count: int, chance: Chance) -> Sequence[Sequence[int]]:
     """Returns few rows that show every feasible value, or over `count` rows if it takes more."""
     rows = list(itertools.islice(_spread(solver, chance), count + 1))
-    sizes = solver.sizes
-    if solver.rules and len(rows) > count and len(sizes) > 1 and _limits.can_search(sizes, 1):
+    # Constraints can make a greedy choice waste rows. Search harder, unless one axis needs them.
+    wasteful = len(rows) > count and all(len({*axis}) <= count for axis in zip(*rows, strict=True))
+    if wasteful and len(solver.sizes) > 1 and _limits.can_search(solver.sizes, 1):
         return min(rows, _arrays.covering_rows(solver, 1), key=len)
     return rows
 

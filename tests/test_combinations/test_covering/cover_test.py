@@ -171,7 +171,7 @@ class ReproducibleTest(absltest.TestCase):
             }
             command = [sys.executable, "-c", self.PROGRAM]
             digest = subprocess.check_output(command, env=env, text=True, timeout=120)
-            self.assertEqual(digest.strip(), "DIGEST")
+            self.assertEqual(digest.strip(), "8e591eb4721d5ea1")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ class SampleTest(parameterized.TestCase):
         axes = axes_of(*[5] * 30)
         self.assert_sampled(axes, 20, chain(axes, operator.eq), expected=5)
         self.assert_sampled(axes, 20, chain(axes, operator.le))
-        self.assert_sampled(axes, 20, [predicate(axes, lambda *values: sum(values) < 4)])
+        self.assert_sampled(axes, 20, [predicate(axes, lambda *values: sum(values) < 5)])
 
     def test_rows_are_about_equally_likely(self):
         where = [lambda k000, k001: k000 <= k001]
