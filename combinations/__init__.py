@@ -20,6 +20,7 @@ This package knows no framework. `strategies` supplies the backends, through `_b
 """
 
 from combinations._algebra import combine, concat, mark, times
+from combinations._covering import cover, sample
 from combinations._distribution import NamedDistribution
 from combinations._environment import env, in_main_process
 from combinations._fixtures import no_tf_function, tf_function
@@ -35,12 +36,14 @@ __all__ = [
     "TestCombination",
     "combine",
     "concat",
+    "cover",
     "env",
     "generate",
     "in_main_process",
     "lazy",
     "mark",
     "no_tf_function",
+    "sample",
     "tf_function",
     "times",
 ]

@@ -18,8 +18,11 @@ class MarkedCombination(collections.OrderedDict[str, Any]):
 
     def __init__(self, row: Any = (), marks: tuple[Decorator, ...] = ()) -> None:
         super().__init__(row)
-        # `copy()` and `|` pass the original as `row`, so they keep its marks.
+        # `|` passes the original as `row`, so it keeps the marks.
         self.marks: tuple[Decorator, ...] = marks_of(row) + marks
+
+    def copy(self) -> "MarkedCombination":
+        return MarkedCombination(self)
 
 
 def marks_of(row: Any) -> tuple[Decorator, ...]:
