@@ -1,19 +1,42 @@
 """The NumPy backend: fixtures on the embedded runtime."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from combinations._backend import Backend, OptimizerSpec, Topology
+from combinations._workers import task as _task
 from strategies import runtime
-from strategies.runtime import _execution, _nest, _optimizers, _placement
+from strategies.runtime import _errors, _execution, _nest, _optimizers, _placement
 
 
 class NumpyBackend(Backend):
     name = "numpy"
     has_only_virtual_devices = True
+
+    def preload(self) -> Sequence[str]:
+        return ["numpy.random", "strategies.runtime._mesh", "strategies.runtime._remote"]
+
+    def join_cluster(self, topology: Topology, simulated: bool, task: _task.Task) -> None:
+        from strategies.runtime import _mesh, _remote
+
+        if topology.kind == "multi_worker":
+            _mesh.of(task)
+        elif topology.kind == "parameter_server" and task.task_type != "chief":
+            _remote.serve(task.folder, task.task_type, task.task_id)
+
+    def end_worker_case(self) -> None:
+        if _task.current():
+            from strategies.runtime import _mesh
+
+            _mesh.end_case()
+
+    def is_caused_by_peer(self, error: BaseException) -> bool:
+        if isinstance(error, _errors.ReplicaMismatchError):
+            return error.peer_left
+        return isinstance(error, runtime.UnavailableError)
 
     def mode(self, mode: str) -> contextlib.AbstractContextManager[Any]:
         return _execution.graph_mode() if mode == "graph" else _execution.eager_mode()
@@ -43,10 +66,23 @@ class NumpyBackend(Backend):
                 return runtime.TPUStrategyV1(
                     steps_per_run=topology.steps_per_run, num_cores=len(devices)
                 )
-        raise NotImplementedError(topology.kind)
+            case "multi_worker":
+                return runtime.CollectiveAllReduceStrategy(devices=devices)
+            case "parameter_server":
+                return runtime.ParameterServerStrategyV2(devices=devices)
+
+    @contextlib.contextmanager
+    def using(self, strategy: Any) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.end_worker_case()
 
     def optimizer(self, spec: OptimizerSpec, *args: Any, **kwargs: Any) -> Any:
-        return _optimizers.build(spec.algorithm, spec.family, *args, **{**spec.settings, **kwargs})
+        if len(args) > 1:
+            raise TypeError("Only the learning rate can be positional. Name the other settings.")
+        settings = {**spec.settings, **({"learning_rate": args[0]} if args else {}), **kwargs}
+        return _optimizers.Optimizer(spec.algorithm, spec.family, **settings)
 
     def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         return runtime.function(*args, **kwargs)
@@ -56,10 +92,8 @@ class NumpyBackend(Backend):
 
     def stack_replicas(self, strategy: Any, value: Any) -> Any:
         def stack(leaf: Any) -> Any:
-            rows = [np.expand_dims(each, 0) for each in strategy.experimental_local_results(leaf)]
-            if not isinstance(leaf, runtime.PerReplica):
-                return rows[0]
-            return strategy.gather(runtime.PerReplica(rows), axis=0)
+            rows = strategy.run(lambda x: np.expand_dims(runtime.identity(x), 0), (leaf,))
+            return strategy.gather(rows, axis=0)
 
         return _nest.map_structure(stack, value)
 

@@ -5,6 +5,7 @@ from strategies.runtime._cluster_strategies import (
     MultiWorkerMirroredStrategy,
     ParameterServerStrategyV2,
 )
+from strategies.runtime._connect import connect_to_cluster, create_local_cluster
 from strategies.runtime._context import (
     device,
     disable_v2_behavior,
@@ -69,7 +70,9 @@ __all__ = [
     "Variable",
     "VariableAggregation",
     "VariableSynchronization",
+    "connect_to_cluster",
     "constant",
+    "create_local_cluster",
     "device",
     "disable_v2_behavior",
     "enable_v2_behavior",

@@ -96,8 +96,8 @@ MultiWorkerMirroredStrategy = CollectiveAllReduceStrategy
 class ParameterServerStrategyV2(Strategy):
     """Variables in the ps processes, in turn. A `ClusterCoordinator` gives the workers functions.
 
-    The chief creates it. `run` runs where it is called: in a worker if that is inside a scheduled
-    function, and otherwise on the chief.
+    It is for the chief: in a worker or ps task, creating it serves the chief and never returns.
+    `run` runs where it is called: in a worker inside a scheduled function, or else on the chief.
 
     Args:
         cluster_resolver: Ignored.
@@ -112,15 +112,17 @@ class ParameterServerStrategyV2(Strategy):
         *,
         devices: Iterable[str] | None = None,
     ) -> None:
-        from strategies.runtime._remote import RemoteTask
+        from strategies.runtime._remote import RemoteTask, serve
 
         super().__init__(device_names(devices))
         task = _current_task()
-        if task is None or not all(task.cluster_spec.get(job) for job in ("worker", "ps")):
+        if task is None or not all(task.cluster_spec.get(job) for job in ("chief", "worker", "ps")):
             raise ValueError(
-                "ParameterServerStrategyV2 needs a cluster with at least one worker and one ps. "
+                "ParameterServerStrategyV2 needs a cluster with a chief, a worker and a ps. "
                 "Use a parameter_server_strategy fixture in a generated test."
             )
+        if task.task_type in ("worker", "ps"):
+            serve(task.folder, task.task_type, task.task_id).join()
         self.cluster_resolver = ClusterResolver(task.task_type, task.task_id, task.cluster_spec)
         self._workers, servers = (
             [RemoteTask(task.folder, job, index) for index in range(len(task.cluster_spec[job]))]

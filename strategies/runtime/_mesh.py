@@ -14,7 +14,6 @@ import math
 import os
 import pickle
 import threading
-from collections.abc import Iterator
 
 from combinations._workers.task import Task
 from strategies.runtime import _channels
@@ -22,8 +21,6 @@ from strategies.runtime._channels import Channel
 from strategies.runtime._collectives import RETURNED, TEST_ENDED, Contribution, Position
 from strategies.runtime._errors import UnavailableError
 
-# Workers are reused, so each message says which test case it belongs to.
-_case = 0
 _mesh: Mesh | None = None
 
 
@@ -65,6 +62,8 @@ class Mesh:
 
     def __init__(self, task: Task) -> None:
         self.runs: collections.Counter[str] = collections.Counter()
+        # Workers are reused, so each message says which test case it belongs to.
+        self._case = 0
         self._rank = task.rank
         self._changed = threading.Condition()
         self._returns = _Returns()
@@ -110,11 +109,11 @@ class Mesh:
         position = self._counted(position)
         self.runs[position.function] += 1
         self._returns.add(position)
-        self._send(_Message(_case, position))
+        self._send(_Message(self._case, position))
 
     def exchange(self, own: list[Contribution], position: Position | None) -> list[Contribution]:
         position = position and self._counted(position)
-        self._send(_Message(_case, position, own))
+        self._send(_Message(self._case, position, own))
         parts = {self._rank: own}
         with self._changed:
             while True:
@@ -138,10 +137,10 @@ class Mesh:
                     )
                 return None
             message = peer.inbox[0]
-            if message.case > _case or message == _Message(_case):
+            if message.case > self._case or message == _Message(self._case):
                 return [Contribution(TEST_ENDED)] * count
             peer.inbox.popleft()
-            if message.case < _case:
+            if message.case < self._case:
                 continue
             if message.parts is None:
                 assert message.position
@@ -151,13 +150,14 @@ class Mesh:
         return [Contribution(RETURNED)] * count
 
     def end_case(self) -> None:
-        self._send(_Message(_case))
+        self._send(_Message(self._case))
         with self._changed:
+            self._case += 1
             self.runs.clear()
             self._returns = _Returns()
             for peer in self._peers.values():
                 peer.returns = _Returns()
-                peer.inbox = collections.deque(x for x in peer.inbox if x.case > _case)
+                peer.inbox = collections.deque(x for x in peer.inbox if x.case >= self._case)
 
     @property
     def is_broken(self) -> bool:
@@ -193,13 +193,7 @@ def of(task: Task) -> Mesh:
     return _mesh
 
 
-@contextlib.contextmanager
-def case(number: int) -> Iterator[None]:
-    """Keeps a test case's collectives apart from those of the cases before and after it."""
-    global _case
-    _case = number
-    try:
-        yield
-    finally:
-        if _mesh:
-            _mesh.end_case()
+def end_case() -> None:
+    """Tells the peers, if there are any, that this worker's test makes no more collectives."""
+    if _mesh:
+        _mesh.end_case()

@@ -4,38 +4,44 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copyreg
-import io
 import os
 import pickle
 import socket
+import sys
 import threading
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
-
+from combinations._workers import parcel
 from strategies.runtime import _channels, _resources
 from strategies.runtime._channels import Channel
 from strategies.runtime._errors import UnavailableError
+
+_importing = threading.RLock()
 
 
 class RemoteTraceback(Exception):
     """Where in another task an exception came from. It is shown as that exception's cause."""
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, _resources.Handle):
-            return copyreg.__newobj__, (type(value),), value.as_seen_by_other_tasks()  # type: ignore[attr-defined]
-        return super().reducer_override(value)
-
-
 def pack(value: Any) -> bytes:
-    buffer = io.BytesIO()
-    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
-    return buffer.getvalue()
+    """Pickles for another task, where variables arrive as references."""
+    # A worker has the test's program as a module, which its peers can import too. The main process
+    # may be a script with no guard, so what that defines goes by value.
+    is_worker = sys.modules["__main__"].__name__ != "__main__"
+    token = _resources.sending.set(True)
+    try:
+        return pickle.dumps(parcel.pack(value, ["__main__"] * is_worker, import_main=is_worker))
+    finally:
+        _resources.sending.reset(token)
+
+
+def _unpack(message: bytes) -> Any:
+    packed = pickle.loads(message)
+    with _importing:  # Another call must not find a module half loaded.
+        packed.import_modules()
+    return pickle.loads(packed.data)
 
 
 def _address(folder: str, job: str, index: int) -> str:
@@ -59,6 +65,12 @@ class RemoteTask:
     def __reduce__(self) -> tuple[Any, ...]:
         return _shared, self._identity
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RemoteTask) and other.address == self.address
+
+    def __hash__(self) -> int:
+        return hash(self.address)
+
     def wait_until_serving(self) -> None:
         try:
             self._idle.append(_channels.connect(self.address, _channels.STARTUP_SECONDS))
@@ -80,7 +92,7 @@ class RemoteTask:
                 f"Task {self.label} is unavailable: its process has ended ({error})."
             ) from None
         self._idle.append(channel)
-        result, stack = pickle.loads(reply)
+        result, stack = _unpack(reply)
         if stack:
             raise result from RemoteTraceback(f"In task {self.label}:\n{stack}")
         return result
@@ -103,12 +115,12 @@ def _shared(folder: str, job: str, index: int) -> RemoteTask:
 
 def _answer(request: bytes) -> bytes:
     try:
-        fn, args = pickle.loads(request)
+        fn, args = _unpack(request)
         return pack((fn(*args), None))
     except BaseException as error:
         stack = traceback.format_exc()
         with contextlib.suppress(Exception):
-            pickle.loads(reply := pack((error, stack)))
+            _unpack(reply := pack((error, stack)))
             return reply
         # The exception itself does not survive pickling.
         return pack((RuntimeError(f"{type(error).__name__}: {error}"), stack))

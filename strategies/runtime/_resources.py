@@ -30,6 +30,8 @@ served: Store = {}
 copies: contextvars.ContextVar[Mapping[str, Any]] = contextvars.ContextVar(
     "copies", default=types.MappingProxyType({})
 )
+# Whether what is being pickled goes to another task of the cluster.
+sending = contextvars.ContextVar("sending", default=False)
 _updating = threading.Lock()
 
 
@@ -127,8 +129,10 @@ class Handle(Resource):
             )
         return fn(self._store, self.key, *args)
 
-    def as_seen_by_other_tasks(self) -> dict[str, Any]:
-        """Returns the attributes to send: a reference to the state, never a silent copy."""
+    def __getstate__(self) -> dict[str, Any]:
+        if not sending.get():
+            return vars(self)
+        # Another task gets a reference to the state, never a silent copy of it.
         return {**vars(self), "task": self.owner(), "graph": None, "_store": None}
 
 
