@@ -80,13 +80,8 @@ class Backend(abc.ABC):
         ports.
         """
 
-    def worker_case(self, number: int) -> contextlib.AbstractContextManager[Any]:
-        """Returns a context for a whole case in a worker, from `setUp` to the last cleanup.
-
-        `number` grows from case to case, and is the same in all workers. Leaving the context is
-        the moment to tell peers that this worker will join no more of the case's collectives.
-        """
-        return contextlib.nullcontext()
+    def end_worker_case(self) -> None:  # noqa: B027
+        """Runs after each case: the moment to tell peers that wait for this worker in vain."""
 
     def is_caused_by_peer(self, error: BaseException) -> bool:
         """Returns whether `error` only says that another worker failed or went away."""

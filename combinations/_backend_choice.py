@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from combinations import _options, _values
+from combinations import _backend_registry, _options, _values
 
 # The backend of each top-level package that gives a framework away.
 _FRAMEWORKS = {
@@ -101,8 +101,10 @@ def for_test(values: Mapping[str, Any], module_name: str, owner: type | None) ->
 
 
 def if_evident(values: Mapping[str, Any], module_name: str, owner: type | None) -> str | None:
-    """Returns the backend that is named or imported, for a test that may need none."""
+    """Returns the backend of a test that may need none, if that takes no error or warning."""
     frameworks = imported_frameworks(module_name, owner)
+    if _FRAMEWORKS.keys().isdisjoint(sys.modules) and _backend_registry.is_registered("numpy"):
+        frameworks = ["numpy"]
     return named_by(values) or (frameworks[0] if len(frameworks) == 1 else None)
 
 

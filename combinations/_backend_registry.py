@@ -16,6 +16,10 @@ def register(name: str, location: str) -> None:
     _locations[name] = location
 
 
+def is_registered(name: str) -> bool:
+    return name in _locations
+
+
 def location_of(name: str) -> str:
     if name not in _locations:
         import importlib.metadata  # Slow, and importing `strategies` makes it needless.

@@ -210,7 +210,7 @@ def _claim(address: Address, run: Run) -> bool:
     return True
 
 
-def run_case(address: Address, fixtures: Mapping[str, Any], number: int) -> Reply:
+def run_case(address: Address, fixtures: Mapping[str, Any]) -> Reply:
     _own_temp_folder()
     _lifecycle.claim_for_worker = functools.partial(_claim, address)
     owner = address.owner
@@ -228,10 +228,8 @@ def run_case(address: Address, fixtures: Mapping[str, Any], number: int) -> Repl
     found: list[Finding] = []
     try:
         with contextlib.ExitStack() as exits:
-            if _placement.backend_name and _placement.topology:
-                exits.enter_context(
-                    _backend_registry.load(_placement.backend_name).worker_case(number)
-                )
+            if _placement.backend_name:
+                exits.callback(_backend_registry.load(_placement.backend_name).end_worker_case)
             if address.under_pytest:
                 kind = "function" if owner is None else "method"
                 _call_first(holder, (f"setup_{kind}",), function)

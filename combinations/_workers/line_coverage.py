@@ -1,5 +1,6 @@
 """Lets coverage.py, running in the parent, see the lines that run in workers."""
 
+import os
 import sys
 from typing import Any
 
@@ -16,13 +17,19 @@ def _measuring() -> Any:
 def settings() -> dict[str, Any] | None:
     """In the parent: returns how it is measuring, or None if it is not."""
     coverage = _measuring()
-    return coverage and {name: coverage.get_option(f"run:{name}") for name in _OPTIONS}
+    if coverage is None:
+        return None
+    return {
+        "folder": os.getcwd(),
+        **{name: coverage.get_option(f"run:{name}") for name in _OPTIONS},
+    }
 
 
 def start(parent_settings: dict[str, Any]) -> None:
     global _own
     import coverage
 
+    os.chdir(parent_settings.pop("folder"))  # The other settings may be relative to it.
     _own = coverage.Coverage(data_file=None, config_file=False, **parent_settings)
     _own.set_option(
         "run:disable_warnings", ["no-data-collected", "module-not-imported", "module-not-measured"]

@@ -1,7 +1,6 @@
 """Keeps clusters of workers warm, and replaces one after any fault."""
 
 import dataclasses
-import itertools
 import os
 import sys
 import time
@@ -39,7 +38,6 @@ class _Cluster:
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
         self.joined = False
-        self._numbers = itertools.count(1)
         # The module and class whose fixtures the workers hold, and whether all of them were set up.
         self.is_set_up = False
         self.module: Any = None
@@ -74,7 +72,7 @@ class _Cluster:
     def steps(self, address: Address, fixtures: Mapping[str, Any]) -> Iterator[list[Report]]:
         """Yields the reports of each step of a case. All finish one before any starts the next."""
         state = context.capture(self.placement.backend_name)
-        case = self._requests(state, case_worker.run_case, address, fixtures, next(self._numbers))
+        case = self._requests(state, case_worker.run_case, address, fixtures)
         process.wait_until(
             self.workers, lambda: all(w.pid or w.has_ended for w in self.workers), _SERVER_SECONDS
         )

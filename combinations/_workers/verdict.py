@@ -48,7 +48,11 @@ def _of_fate(report: Report) -> list[Finding]:
 
 def _without_echoes(found: list[Labelled]) -> list[Labelled]:
     """Drops errors that only came from another worker's leaving off, if one did."""
-    causes = {label for label, each in found if each.kind != "pass" and not each.caused_by_peer}
+    causes = {
+        label
+        for label, each in found
+        if (each.is_problem or each.ends_test) and not each.caused_by_peer
+    }
     return [
         (label, each) for label, each in found if not (each.caused_by_peer and causes - {label})
     ]
