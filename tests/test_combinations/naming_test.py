@@ -1,0 +1,117 @@
+from unittest import mock
+
+import numpy as np
+from absl.testing import absltest, parameterized
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from combinations import NamedObject, _naming, combine, generate
+from tests import suites, user_runs
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-20, 20)
+    | st.floats()
+    | st.text("0x1a_-{ ,é", max_size=5),
+    lambda inner: st.tuples(inner, inner) | st.frozensets(inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def suffixes(values):
+    return [name.removeprefix("_test_x_") for name in _naming.name_rows(combine(x=values))[0]]
+
+
+class Unprintable:
+    def __str__(self):
+        raise RuntimeError("no")
+
+    __repr__ = __str__
+
+
+class NamingTest(parameterized.TestCase):
+    def test_names_are_tensorflows(self):
+        matrix = combine(learning_rate=0.5, mode="eager", f=NamedObject("My-Fn", len), o=object())
+        self.assertEqual(
+            _naming.name_rows(matrix)[0],
+            ["_test_f_MyFn_learningrate_05_mode_eager_o_objectobjectat3"],
+        )
+
+    @parameterized.parameters(
+        ([-1, 1, 2], ["1__minus1", "1__1", "2"]),
+        ([1.0, 10], ["10__1p0", "10__10"]),
+        ([(1, 23), (12, 3)], ["123__1_23", "123__12_3"]),
+        (["10x10", "10x20"], ["10__10x10", "10__10x20"]),
+        ([1, "1"], ["1__int", "1__str"]),
+        ([1, 1], ["1__1", "1__2"]),
+        ([np.ones(1, "f4"), np.ones(1, "f8")], ["1__float32", "1__float64"]),
+    )
+    def test_only_names_that_clash_get_a_suffix(self, values, expected):
+        self.assertEqual(suffixes(values), expected)
+
+    def test_a_readable_suffix_does_not_depend_on_the_order(self):
+        self.assertEqual(suffixes([1, -1]), suffixes([-1, 1])[::-1])
+
+    def test_two_lambdas_both_run(self):
+        seen = []
+
+        class Case(parameterized.TestCase):
+            @generate(combine(f=[lambda: 1, lambda: 2]))
+            def test(self, f):
+                seen.append(f())
+
+        self.assertEqual(suites.run(Case).counts, {"passed": 2})
+        self.assertEqual(seen, [1, 2])
+
+    def test_a_value_that_cannot_be_printed_is_named_by_its_type(self):
+        class Case(parameterized.TestCase):
+            @generate(combine(x=Unprintable()))
+            def test(self, x):
+                self.assertIsInstance(x, Unprintable)
+
+        self.assertEqual(suites.run(Case).passed, ["test_test_x_Unprintable"])
+
+    def test_braces_that_are_no_set_keep_their_order(self):
+        self.assertEqual(suffixes([{"b": 1, "a": 2}, "{d, c}", ["{f, e}"]]), ["b1a2", "dc", "fe"])
+
+    def test_a_mock_is_named_without_its_id(self):
+        self.assertEqual(suffixes([mock.Mock(name="m")]), ["Mocknamem"])
+
+    def test_sets_at_any_depth_give_one_name_under_every_hash_seed(self):
+        program = """
+            import dataclasses, enum
+            from combinations import _naming, combine
+            Color = enum.Enum("Color", "RED GREEN BLUE PINK")
+            Box = dataclasses.make_dataclass("Box", ["held"])
+            words = {"pear", "fig", "a, b", "}", "k:v", None}
+            nested = frozenset({frozenset(words), ("t", frozenset("xyz"))})
+            values = [words, [(words,)], {"k": words}, Box(words), nested, set(Color)]
+            print(_naming.name_rows(combine(x=values)))
+        """
+        runs = {user_runs.run(program, env={"PYTHONHASHSEED": str(seed)}) for seed in range(4)}
+        self.assertEqual([run.code for run in runs], [0])
+
+    def test_long_names_are_cut_stay_distinct_and_make_folders(self):
+        class Case(parameterized.TestCase):
+            @generate(combine(x=[[*range(200), 1], [*range(200), 2], "é" * 300]))
+            def test(self, x):
+                self.create_tempdir().create_file("f")
+
+        outcome = suites.run(Case)
+        self.assertEqual(outcome.counts, {"passed": 3})
+        for name in outcome.passed:
+            self.assertBetween(len(name.encode()), 239, 240)
+            self.assertRegex(name, "^test_test_x_.*_[0-9a-f]{12}$")
+
+    @settings(derandomize=True, deadline=None, database=None, max_examples=150)
+    @given(st.lists(VALUES, min_size=1, max_size=6), st.lists(VALUES, min_size=1, max_size=3))
+    def test_every_row_gets_a_name_of_its_own(self, xs, ys):
+        matrix = combine(x=xs, y=ys) + combine(x=xs)
+        names, _ = _naming.name_rows(matrix)
+        self.assertLen(set(names), len(matrix))
+        self.assertTrue(all(name.isidentifier() for name in names))
+
+
+if __name__ == "__main__":
+    absltest.main()
