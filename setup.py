@@ -30,6 +30,8 @@ setuptools.setup(
         ],
         "pytest11": ["combinations = combinations._pytest_plugin"],
     },
+    # On a file system that ignores case, the default folder would be the BUILD file.
+    options={"build": {"build_base": ".build"}},
     classifiers=[
         "Framework :: Pytest",
         "Programming Language :: Python :: 3",
