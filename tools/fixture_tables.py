@@ -1,0 +1,118 @@
+"""Prints the page of fixtures: `python tools/fixture_tables.py > docs/fixtures.md`."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+
+from combinations import NamedDistribution, NamedObject, _requirements
+from strategies import strategy_combinations
+
+PAGE = """\
+# Fixtures
+
+<!-- Written by tools/fixture_tables.py. Edit that, or the registry. -->
+
+All of these are in `strategies.strategy_combinations`. A fixture's label is its `repr`, and goes
+into test names.
+
+## Strategies
+
+Under any key, a strategy fixture reaches the test as a new strategy of the case's backend, built
+inside the mode. It is of the V1 class while V2 behaviour is disabled, where there is one. Without
+what it needs, the case skips and says why; the `simulate` and `require`
+[options](options-and-reports.md) change that. Devices are those of one process.
+
+{strategies}
+
+`parameter_server_strategy_fn(name, num_workers, num_ps, required_gpus=0, variable_partitioner=...)`
+makes more. The two `on_worker_1` fixtures build with no cluster up, and need one to run.
+
+Fixtures reserve their own virtual CPUs. For more, call `set_virtual_cpus_to_at_least(n)` before
+the framework starts: afterwards it raises `RuntimeError` if there are fewer.
+
+## Optimizers
+
+Calling one builds a new optimizer of the case's backend. Any setting that is not listed has the
+default of its reference: `tf.compat.v1.train` for v1, `tf_keras.optimizers.legacy` for keras.
+
+{optimizers}
+
+## Backends
+
+`numpy_backend`, `tensorflow_backend`, `jax_backend` and `torch_backend` each put a case on that
+backend, under any key. A test that names the key gets an object with a `name`.
+
+## Groups
+
+{groups}
+
+## Ready matrices
+
+Each is a function with no arguments. Strategies are under the key `distribution`, and optimizers
+under `optimizer_fn`.
+
+{matrices}"""
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def describe_strategy(fixture: NamedDistribution) -> list[str]:
+    topology = _requirements.topology_of(fixture)
+    needs = _requirements.of_distribution(fixture)
+    jobs = topology.cluster.jobs if topology.cluster.is_multi_process else {}
+    notes = {
+        "no `merge_call`": not topology.merge_call,
+        f"V1 `steps_per_run` {topology.steps_per_run}": topology.kind == "tpu",
+        "packed variables": topology.packed_variables,
+        "SPMD": topology.spmd,
+        "not in XLA tests": fixture.no_xla,
+    }
+    wanted = {
+        f"{needs.gpus} GPU": needs.gpus and not needs.physical_gpus,
+        f"{needs.physical_gpus} physical GPU": needs.physical_gpus,
+        "Cloud TPU" if needs.cloud_tpu else "TPU": needs.tpu,
+    }
+    return [
+        " ".join(topology.devices),
+        " + ".join(f"{size} {job}" for job, size in jobs.items()),
+        *(", ".join(text for text, holds in each.items() if holds) for each in (wanted, notes)),
+    ]
+
+
+def describe_optimizer(fixture: NamedObject) -> list[str]:
+    spec = inspect.getclosurevars(fixture._obj).nonlocals["spec"]
+    return [spec.family, ", ".join(f"{name} {value:g}" for name, value in spec.settings.items())]
+
+
+def page() -> str:
+    public = {f"`{n}`": getattr(strategy_combinations, n) for n in strategy_combinations.__all__}
+
+    def those(kind: type) -> list[tuple[str, object]]:
+        return [(name, value) for name, value in public.items() if isinstance(value, kind)]
+
+    matrices = {
+        n: v for n, v in public.items() if getattr(v, "__module__", "").endswith("matrices")
+    }
+    return PAGE.format(
+        strategies=table(
+            ["name", "label", "devices", "processes", "needs", "notes"],
+            ([name, value, *describe_strategy(value)] for name, value in those(NamedDistribution)),
+        ),
+        optimizers=table(
+            ["name", "label", "reference", "settings"],
+            ([name, value, *describe_optimizer(value)] for name, value in those(NamedObject)),
+        ),
+        groups=table(
+            ["name", "members"], ([name, ", ".join(map(str, value))] for name, value in those(list))
+        ),
+        matrices=table(
+            ["name", "cases", "gives"],
+            ([name, len(value()), value.__doc__] for name, value in matrices.items()),
+        ),
+    )
+
+
+if __name__ == "__main__":
+    print(page())
