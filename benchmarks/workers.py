@@ -1,0 +1,54 @@
+"""What one more case costs on workers that are already up."""
+
+from benchmarks.harness import Contender, Workload
+
+_WARM_CASES = """
+import io, os, time, unittest
+from strategies import strategy_combinations as fixtures
+SIZE = int(os.environ["SIZE"])
+
+class Case(unittest.TestCase):
+    @fixtures.generate(fixtures.combine(
+        strategy=fixtures.multi_worker_mirrored_2x1_cpu, n=list(range(SIZE + 1))))
+    def test(self, strategy, n):
+        assert float(strategy.reduce("SUM", strategy.run(lambda: 1.0), axis=None)) == 2
+
+if __name__ == "__main__":
+    first, *rest = unittest.defaultTestLoader.loadTestsFromTestCase(Case)
+    result = first.run()
+    start = time.perf_counter()
+    for case in rest:
+        case.run(result)
+    print("seconds:", time.perf_counter() - start)
+    assert result.wasSuccessful() and not result.skipped
+"""
+
+_ROUND_TRIPS = """
+import multiprocessing, os, time
+
+def echo(pipe):
+    while message := pipe.recv():
+        pipe.send(message)
+
+if __name__ == "__main__":
+    pipes = [multiprocessing.Pipe() for _ in range(2)]
+    for _, theirs in pipes:
+        multiprocessing.Process(target=echo, args=[theirs], daemon=True).start()
+    start = time.perf_counter()
+    for _ in range(int(os.environ["SIZE"])):
+        for ours, _ in pipes:
+            ours.send(dict(os.environ))
+        for ours, _ in pipes:
+            ours.recv()
+    print("seconds:", time.perf_counter() - start)
+"""
+
+WORKLOADS = [
+    Workload(
+        "warm all-reduce cases on 2 workers",
+        200,
+        Contender("NumPy backend", _WARM_CASES),
+        [],
+        floor=Contender("the environment sent to 2 processes and back", _ROUND_TRIPS),
+    )
+]
