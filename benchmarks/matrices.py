@@ -9,7 +9,7 @@ axes = dict(a=list(range(SIZE // 200)), b=[f"v{i}x" for i in range(20)], c=list(
 """
 _IMPORTS = {
     "ours": "import combinations",
-    "tensorflow": "import tensorflow as tf; combinations = tf.__internal__.distribute.combinations",
+    "tensorflow": "from tensorflow.python.distribute import combinations",
     "absl": "",
 }
 _GENERATE = "combinations.generate(combinations.combine(**axes))"
