@@ -1,0 +1,158 @@
+"""The TensorFlow backend: fixtures on real `tf.distribute`.
+
+_devices      virtual devices, and the restart when they are asked for too late
+_settings     what workers take over from the main process
+_clusters     multi-worker and parameter-server strategies
+_tpu          TPU strategies
+_evaluation   modes, sessions and values
+_internals    every private name of TensorFlow that these use
+"""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from combinations._backend import Backend, OptimizerSpec, Topology, UnsupportedError
+from combinations._workers.task import Task
+from strategies._backends._tensorflow import (
+    _clusters,
+    _devices,
+    _evaluation,
+    _internals,
+    _settings,
+    _tpu,
+)
+
+_v1 = tf.compat.v1
+
+# The V1 class and the V2 class of each strategy that lives in one process.
+_LOCAL_CLASSES = {
+    "one_device": (_v1.distribute.OneDeviceStrategy, tf.distribute.OneDeviceStrategy),
+    "mirrored": (_v1.distribute.MirroredStrategy, tf.distribute.MirroredStrategy),
+    "central_storage": (
+        _v1.distribute.experimental.CentralStorageStrategy,
+        tf.distribute.experimental.CentralStorageStrategy,
+    ),
+}
+# The name of each algorithm's class in `tf.compat.v1.train` and in `tf_keras.optimizers.legacy`.
+_OPTIMIZER_NAMES = {
+    "sgd": {"v1": "GradientDescentOptimizer", "keras": "SGD"},
+    "adadelta": {"v1": "AdadeltaOptimizer", "keras": "Adadelta"},
+    "adagrad": {"v1": "AdagradOptimizer", "keras": "Adagrad"},
+    "adam": {"v1": "AdamOptimizer", "keras": "Adam"},
+    "adamax": {"keras": "Adamax"},
+    "ftrl": {"v1": "FtrlOptimizer", "keras": "Ftrl"},
+    "nadam": {"keras": "Nadam"},
+    "rmsprop": {"v1": "RMSPropOptimizer", "keras": "RMSprop"},
+}
+
+
+def _keras_optimizers() -> Any:
+    try:
+        import tf_keras  # Slow, and most tests need none of it.
+    except ModuleNotFoundError as error:
+        if error.name != "tf_keras":
+            raise
+        raise UnsupportedError(
+            "The Keras optimizer fixtures need tf-keras. "
+            "Install the 'tensorflow' extra of strategy-combinations."
+        ) from None
+    return tf_keras.optimizers.legacy
+
+
+class TensorFlowBackend(Backend):
+    name = "tensorflow"
+
+    def gpu_count(self, physical: bool) -> int:
+        return len(tf.config.list_physical_devices("GPU")) if physical else _devices.count("GPU")
+
+    def has_tpu(self, cloud: bool) -> bool:
+        return _tpu.is_asked_for(cloud)
+
+    def xla_enabled(self) -> bool:
+        return _internals.xla_enabled()
+
+    def check_supported(self, topology: Topology, simulated: bool) -> None:
+        if topology.kind == "tpu" and simulated:
+            raise UnsupportedError("TensorFlow's TPUStrategy cannot be simulated: it needs a TPU.")
+        if not topology.cluster.is_multi_process:
+            # The last call before `setUp`, whose tensors must not be left in an old context.
+            _devices.provide_cpus(_devices.of_topology(topology, simulated))
+
+    def reserve(self, topology: Topology, simulated: bool) -> None:
+        if topology.kind != "tpu":
+            _devices.reserve_cpus(_devices.of_topology(topology, simulated))
+
+    def preload(self) -> Sequence[str]:
+        return ["tf_keras"] if "tf_keras" in sys.modules else []
+
+    def capture_state(self) -> _settings.Settings:
+        return _settings.capture()
+
+    def restore_state(self, state: _settings.Settings) -> None:
+        _clusters.stop_coordinators()
+        _settings.restore(state)
+
+    def join_cluster(self, topology: Topology, simulated: bool, task: Task) -> None:
+        _clusters.join(topology, simulated, task)
+
+    def is_caused_by_peer(self, error: BaseException) -> bool:
+        return _clusters.is_caused_by_peer(error)
+
+    def mode(self, mode: str) -> contextlib.AbstractContextManager[Any]:
+        return _evaluation.graph_mode() if mode == "graph" else _internals.eager_mode()
+
+    def v2_enabled(self) -> bool:
+        return _internals.v2_enabled()
+
+    def set_v2_enabled(self, enabled: bool) -> None:
+        _settings.set_v2_enabled(enabled)
+
+    def strategy(self, topology: Topology, simulated: bool) -> Any:
+        match topology.kind:
+            case "default":
+                return _internals.default_strategy()
+            case "multi_worker":
+                return _clusters.multi_worker_strategy(topology, simulated)
+            case "parameter_server":
+                return _clusters.parameter_server_strategy(topology, simulated)
+            case "tpu":
+                return _tpu.strategy(topology)
+        devices = _devices.of_topology(topology, simulated)
+        if topology.kind == "mirrored":
+            _internals.use_new_collective_keys()
+        kind = _LOCAL_CLASSES[topology.kind][self.v2_enabled()]
+        strategy = kind(devices[0] if topology.kind == "one_device" else devices)
+        if not topology.merge_call:
+            _internals.avoid_merge_call(strategy)
+        return strategy
+
+    def using(self, strategy: Any) -> contextlib.AbstractContextManager[Any]:
+        return _clusters.session_for(strategy)
+
+    def optimizer(self, spec: OptimizerSpec, *args: Any, **kwargs: Any) -> Any:
+        home = _v1.train if spec.family == "v1" else _keras_optimizers()
+        kind = getattr(home, _OPTIMIZER_NAMES[spec.algorithm][spec.family])
+        given = inspect.signature(kind).bind_partial(*args).arguments
+        settings = {name: value for name, value in spec.settings.items() if name not in given}
+        return kind(*args, **{**settings, **kwargs})
+
+    def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        function: Callable[..., Any] = tf.function(*args, **kwargs)
+        return function
+
+    def evaluate(self, value: Any) -> Any:
+        return _evaluation.evaluate(value)
+
+    def stack_replicas(self, strategy: Any, value: Any) -> Any:
+        return _evaluation.stack_replicas(strategy, value)
+
+    def set_logical_devices(self, device_type: str, count: int) -> None:
+        _devices.set_at_least(device_type, count)
+
+
+BACKEND = TensorFlowBackend()

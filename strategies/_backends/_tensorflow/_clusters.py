@@ -1,0 +1,159 @@
+"""Multi-worker and parameter-server strategies, in the pool's processes."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from combinations._backend import Topology, UnsupportedError
+from combinations._topology import DEFAULT_PARTITIONER
+from combinations._workers import task
+from combinations._workers.barrier import Barrier
+from strategies._backends._tensorflow import _devices, _internals
+
+_PROTOCOL = "grpc"
+# A random generator's state has up to 24 bytes, and breaks if it is split.
+_MIN_SHARD_BYTES = 25
+# A server's ops wait for each other, so it needs a thread for each worker and one more.
+_MIN_SERVER_THREADS = 4
+_PEER_ERRORS = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+
+_servers: list[Any] = []
+_parameter_server_strategies: list[Any] = []
+_session_numbers = itertools.count()
+
+
+def join(topology: Topology, simulated: bool, own: task.Task) -> None:
+    """Starts this task's server, so that all that the test makes belongs to the cluster."""
+    # Or the first worker would take all the memory of a card that they share.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    _devices.set_at_least("CPU", _devices.cpus_for(_devices.of_topology(topology, simulated)))
+    if topology.gpus and not simulated:
+        _devices.set_at_least("GPU", topology.gpus)
+    if topology.kind == "multi_worker":
+        multi_worker_strategy(topology, simulated)
+        return
+    if not topology.gpus or simulated:  # The strategy puts a replica on each GPU that it sees.
+        tf.config.set_visible_devices([], "GPU")
+    if own.task_type != "chief":
+        _serve(own)
+    # gRPC backs off for a second if it finds a server missing.
+    _meet(own, sum(map(len, own.cluster_spec.values())))
+    if own.task_type == "chief":
+        with _internals.eager_mode():
+            parameter_server_strategy(topology, simulated)
+
+
+def _meet(own: task.Task, parties: int) -> None:
+    """Waits for the other tasks, at a barrier that is not the test's."""
+    folder = os.path.join(own.folder, "tensorflow")
+    os.makedirs(folder, exist_ok=True)
+    Barrier(folder, parties).wait()
+
+
+@contextlib.contextmanager
+def _binding_port() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if "Could not start gRPC server" in error.message:
+            raise task.PortTakenError(error.message) from None
+        raise
+
+
+def _serve(own: task.Task) -> None:
+    config = _internals.session_config()
+    config.inter_op_parallelism_threads = max(
+        config.inter_op_parallelism_threads, own.worker_count, _MIN_SERVER_THREADS
+    )
+    with _binding_port():
+        cluster = dict(own.cluster_spec)
+        _servers.append(
+            tf.distribute.Server(cluster, own.task_type, own.task_id, _PROTOCOL, config)
+        )
+
+
+def _own_task() -> task.Task:
+    own = task.current()
+    if own is None:
+        raise RuntimeError(
+            "This strategy needs a cluster, and the main process is in none. "
+            "Put the fixture in combine(), and take the strategy as the test's argument."
+        )
+    return own
+
+
+def _resolver(own: task.Task, gpus: int) -> Any:
+    return tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec(dict(own.cluster_spec)),
+        master=own.cluster_spec[own.task_type][own.task_id],
+        task_type=own.task_type,
+        task_id=own.task_id,
+        num_accelerators={"GPU": gpus},
+        rpc_layer=_PROTOCOL,
+    )
+
+
+def multi_worker_strategy(topology: Topology, simulated: bool) -> Any:
+    own = _own_task()
+    _internals.stop_watching_peers()
+    resolver = _resolver(own, 0 if simulated else topology.gpus)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_binding_port())
+        stack.enter_context(_internals.eager_mode())  # In graph mode it would start no server.
+        if simulated:
+            devices = _devices.of_topology(topology, simulated)
+            stack.enter_context(_internals.replicas_on_cpus(devices))
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    if not topology.merge_call:
+        _internals.avoid_merge_call(strategy)
+    # Each new strategy resets its server's collectives, and would drop an early call from a peer.
+    _meet(own, own.worker_count)
+    return strategy
+
+
+def parameter_server_strategy(topology: Topology, simulated: bool) -> Any:
+    if not tf.executing_eagerly():
+        raise UnsupportedError("TensorFlow's ParameterServerStrategy has no graph mode.")
+    partitioner = topology.variable_partitioner
+    if partitioner is DEFAULT_PARTITIONER:
+        partitioners = tf.distribute.experimental.partitioners
+        partitioner = partitioners.MinSizePartitioner(_MIN_SHARD_BYTES, max_shards=2)
+    resolver = _resolver(_own_task(), 0 if simulated else topology.gpus)
+    with _binding_port():
+        strategy = tf.distribute.experimental.ParameterServerStrategy(resolver, partitioner)
+    if simulated and topology.gpus > 1:
+        _internals.put_replicas_on_cpus(strategy, _devices.of_topology(topology, simulated))
+    _parameter_server_strategies.append(strategy)
+    return strategy
+
+
+def stop_coordinators() -> None:
+    """Keeps what a past case scheduled from running in the next."""
+    while _parameter_server_strategies:
+        _internals.stop_coordinator(_parameter_server_strategies.pop())
+
+
+@contextlib.contextmanager
+def session_for(strategy: Any) -> Iterator[None]:
+    """In graph mode, makes the default session one that reaches the other workers."""
+    is_multi_worker = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+    if tf.executing_eagerly() or not is_multi_worker or task.current() is None:
+        yield
+        return
+    own = _own_task()
+    session = tf.compat.v1.Session(
+        f"{_PROTOCOL}://{own.cluster_spec[own.task_type][own.task_id]}",
+        config=strategy.update_config_proto(_internals.session_config()),
+    )
+    # The server outlives the case, and would hand its variables to a later one's of the same name.
+    container = tf.compat.v1.container(f"case{next(_session_numbers)}")
+    with contextlib.closing(session), session.as_default(), container:
+        yield
+
+
+def is_caused_by_peer(error: BaseException) -> bool:
+    return isinstance(error, _PEER_ERRORS)

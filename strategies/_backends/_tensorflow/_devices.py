@@ -1,0 +1,99 @@
+"""Virtual devices. TensorFlow fixes them when it starts, so they are reserved before that."""
+
+import warnings
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from combinations._backend import Topology
+from strategies._backends._tensorflow import _internals
+
+# A logical GPU must state its memory.
+_GPU_MEGABYTES = 2048
+
+# The most CPUs that any fixture has asked for, so that one restart serves them all.
+_wanted_cpus = 1
+
+
+def of_topology(topology: Topology, simulated: bool) -> list[str]:
+    """Returns the device of each replica. Simulated, replica n is on CPU n.
+
+    Collectives order their devices by name, so any other choice would gather out of order.
+    """
+    if not simulated:
+        return list(topology.devices)
+    return [
+        tf.DeviceSpec.from_string(name).replace(device_type="CPU", device_index=index).to_string()
+        for index, name in enumerate(topology.devices)
+    ]
+
+
+def _shares(device_type: str) -> list[int]:
+    """Returns how many logical devices each visible physical one has."""
+    return [
+        len(tf.config.get_logical_device_configuration(device) or [device])
+        for device in tf.config.get_visible_devices(device_type)
+    ]
+
+
+def count(device_type: str) -> int:
+    """Returns this process's logical devices. Unlike `list_logical_devices`, it starts nothing."""
+    return sum(_shares(device_type))
+
+
+def set_at_least(device_type: str, wanted: int) -> None:
+    shares = _shares(device_type)
+    if not shares:
+        raise RuntimeError(f"No {device_type} found, so TensorFlow cannot make logical ones.")
+    if sum(shares) >= wanted:
+        return
+    if _internals.has_started():
+        raise RuntimeError(
+            f"Virtual devices cannot be modified after being initialized: TensorFlow has started "
+            f"with {sum(shares)} {device_type}(s), and {wanted} are wanted. Ask for them at the "
+            "top of the file, before any tensor is made."
+        )
+    memory = _GPU_MEGABYTES if device_type == "GPU" else None
+    # The last card, since the first may drive a display.
+    tf.config.set_logical_device_configuration(
+        tf.config.get_visible_devices(device_type)[-1],
+        [tf.config.LogicalDeviceConfiguration(memory)] * (wanted - sum(shares[:-1])),
+    )
+
+
+def cpus_for(devices: Sequence[str]) -> int:
+    """Returns how many CPUs there must be for all of `devices` to exist."""
+    specs = map(tf.DeviceSpec.from_string, devices)
+    return max((spec.device_index + 1 for spec in specs if spec.device_type == "CPU"), default=1)
+
+
+def reserve_cpus(devices: Sequence[str]) -> None:
+    """Makes room for `devices`, unless it is too late."""
+    global _wanted_cpus
+    _wanted_cpus = max(_wanted_cpus, cpus_for(devices))
+    if not _internals.has_started():
+        set_at_least("CPU", cpus_for(devices))
+
+
+def provide_cpus(devices: Sequence[str]) -> None:
+    """Makes room for `devices`. If it is too late, this warns and restarts TensorFlow."""
+    reserve_cpus(devices)
+    if count("CPU") >= cpus_for(devices):
+        return
+    problem = f"TensorFlow started with {count('CPU')} CPU(s), too few for {', '.join(devices)}."
+    remedy = (
+        f"Call strategy_combinations.set_virtual_cpus_to_at_least({_wanted_cpus}) before any "
+        "tensor is made, or make tensors in setUp and not at import."
+    )
+    if not _internals.can_restart():
+        raise RuntimeError(
+            f"{problem} It cannot restart inside a graph or mode scope, or in a cluster. {remedy}"
+        )
+    warnings.warn(
+        f"{problem} Its context is restarted with the same seed and settings; tensors and "
+        f"functions made earlier stay in the old one. {remedy}",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    _internals.restart()
+    set_at_least("CPU", _wanted_cpus)

@@ -1,0 +1,134 @@
+"""Every private name of TensorFlow that the backend uses. A new release can break only this."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import tensorflow as tf
+from tensorflow.python import tf2
+from tensorflow.python.distribute import collective_all_reduce_strategy, distribute_lib
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops, test_util
+
+_AllReduceExtended = collective_all_reduce_strategy.CollectiveAllReduceExtended
+
+# More than the groups of any one strategy, and small enough for 2 million of them in an int32.
+_KEYS_PER_STRATEGY = 1000
+# What a Context holds besides its settings.
+_LIVE_STATE = frozenset(
+    [
+        "_context_devices",
+        "_context_handle",
+        "_context_switches",
+        "_device_lock",
+        "_id",
+        "_initialize_lock",
+        "_initialized",
+        "_logical_devices",
+        "_num_gpus",
+        "_tensor_cache_deleter",
+        "_thread_local_data",
+    ]
+)
+
+
+def v2_enabled() -> bool:
+    return bool(tf2.enabled())
+
+
+def xla_enabled() -> bool:
+    return bool(test_util.is_xla_enabled())
+
+
+def eager_mode() -> contextlib.AbstractContextManager[Any]:
+    manager: contextlib.AbstractContextManager[Any] = context.eager_mode()
+    return manager
+
+
+def is_eager_by_default() -> bool:
+    return bool(context.default_execution_mode == context.EAGER_MODE)
+
+
+def session_config() -> Any:
+    """Returns a new ConfigProto with the devices and settings of `tf.config`."""
+    return context.context().config
+
+
+def has_started() -> bool:
+    """Returns whether the devices are fixed."""
+    return context.context()._context_handle is not None
+
+
+def can_restart() -> bool:
+    """Returns whether a new context would be in this one's mode, and miss no cluster."""
+    live = context.context()
+    return bool(
+        live.executing_eagerly() == is_eager_by_default()
+        and not ops.has_default_graph()
+        and live._server_def is None
+        and live._collective_ops_server_def is None
+    )
+
+
+def restart() -> None:
+    """Replaces the context by one that has not started, with the same seed and settings."""
+    settings = {k: v for k, v in vars(context.context()).items() if k not in _LIVE_STATE}
+    synchronous = tf.config.experimental.get_synchronous_execution()
+    context._reset_context()
+    vars(context.context()).update(settings)
+    tf.config.experimental.set_synchronous_execution(synchronous)
+
+
+def default_strategy() -> Any:
+    """Returns the default strategy, which is made anew if it is of the other API version."""
+    is_v2 = isinstance(distribute_lib._get_default_strategy(), tf.distribute.Strategy)
+    if is_v2 != v2_enabled():
+        distribute_lib._defaults.update(dict.fromkeys(distribute_lib._defaults))
+    return distribute_lib._get_default_strategy()
+
+
+def use_new_collective_keys() -> None:
+    """Keeps the next MirroredStrategy's collectives apart from those of all earlier ones."""
+    classes = (tf.distribute.MirroredStrategy, tf.compat.v1.distribute.MirroredStrategy)
+    base = max(each._collective_key_base for each in classes) + _KEYS_PER_STRATEGY
+    for each in classes:
+        each._collective_key_base = base
+
+
+def avoid_merge_call(strategy: Any) -> None:
+    strategy.extended._use_merge_call = lambda: False
+
+
+def pack_variables(tpu_strategy: Any, packed: bool) -> None:
+    tpu_strategy._enable_packed_variable_in_eager_mode = packed
+
+
+def stop_watching_peers() -> None:
+    """Turns off the heartbeats, which outlive their strategy and abort a slow worker's peers."""
+    _AllReduceExtended._enable_check_health = False
+    if context.context().coordination_service is None:
+        context.context().configure_coordination_service(service_type="")
+
+
+@contextlib.contextmanager
+def replicas_on_cpus(devices: Sequence[str]) -> Iterator[None]:
+    """Has a MultiWorkerMirroredStrategy use several CPUs of each worker. Alone it uses one."""
+
+    def local_devices(_: Any, resolver: Any, worker_device: str) -> tuple[tuple[str, ...], str]:
+        return tuple(worker_device + device for device in devices), "CPU"
+
+    with mock.patch.object(_AllReduceExtended, "_initialize_local_devices", local_devices):
+        yield
+
+
+def put_replicas_on_cpus(parameter_server_strategy: Any, devices: Sequence[str]) -> None:
+    """Gives each worker a replica on each of these CPUs, as it would have on each GPU."""
+    parameter_server_strategy.extended._num_gpus_per_worker = len(devices)
+    parameter_server_strategy.extended._compute_devices = tuple(devices)
+
+
+def stop_coordinator(parameter_server_strategy: Any) -> None:
+    """Ends the threads of the strategy's ClusterCoordinator, and drops what it has queued."""
+    if cluster := getattr(parameter_server_strategy._cluster_coordinator, "_cluster", None):
+        cluster.stop()
