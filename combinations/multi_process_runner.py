@@ -14,10 +14,11 @@ from absl.testing import absltest as _absltest
 from combinations._workers import barrier as _barrier
 from combinations._workers import group as _group
 from combinations._workers import runner as _runner
+from combinations._workers import runner_results as _results
 from combinations._workers import task as _task
 from combinations._workers.launch import NotInitializedError
-from combinations._workers.runner import (
-    MultiProcessRunner,
+from combinations._workers.runner import MultiProcessRunner
+from combinations._workers.runner_results import (
     SubprocessTimeoutError,
     UnexpectedSubprocessExitError,
 )
@@ -54,7 +55,7 @@ def run(
     timeout: float | None = _runner.DEFAULT_TIMEOUT_SECONDS,
     args: _typing.Sequence[_typing.Any] | None = None,
     kwargs: _typing.Mapping[str, _typing.Any] | None = None,
-) -> _runner.MultiProcessRunnerResult:
+) -> _results.MultiProcessRunnerResult:
     """Starts a `MultiProcessRunner` with these arguments, and joins it.
 
     Returns:

@@ -6,5 +6,8 @@ What travels:     messages, each with a parcel (code and data) and a context (en
 In a worker:      worker -> case_worker, with task and barrier
 On the way back:  findings -> verdict
 
+A MultiProcessRunner has a group of its own: runner -> runner_jobs -> function_worker, and then
+runner_results.
+
 Every channel is a socket pair, which has no address that another process could reach.
 """

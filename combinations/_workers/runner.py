@@ -1,32 +1,16 @@
 """Runs a function in each task of a cluster, where the test decides who lives and dies."""
 
-import dataclasses
 import math
-import os
-import sys
 import threading
 import time
-import unittest
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import six
-from absl import flags
-
-from combinations import _backend_choice, _case
-from combinations._workers import (
-    context,
-    findings,
-    function_worker,
-    group,
-    line_coverage,
-    parcel,
-    process,
-    rounds,
-    verdict,
-)
+from combinations._workers import group, process, rounds, runner_jobs, runner_results, verdict
 from combinations._workers.group import ClusterSpec
-from combinations._workers.messages import Reply, Request
+from combinations._workers.messages import Request
+from combinations._workers.runner_jobs import Job
+from combinations._workers.runner_results import MultiProcessRunnerResult
 from combinations._workers.task import Task
 
 __tracebackhide__ = True
@@ -35,49 +19,6 @@ DEFAULT_TIMEOUT_SECONDS = 200
 # How long the others may run on after the chief has ended, as in TensorFlow.
 _AFTER_CHIEF_SECONDS = 3.0
 _WATCH_SECONDS = 0.01
-_LABEL_WIDTH = 14
-
-
-class MultiProcessRunnerResult(NamedTuple):
-    """What the tasks returned, None left out, and the labelled lines that they printed."""
-
-    return_value: list[Any]
-    stdout: list[str]
-
-
-class _RunnerError(RuntimeError):
-    def __init__(self, msg: str, mpr_result: MultiProcessRunnerResult) -> None:
-        super().__init__(msg)
-        self.mpr_result = mpr_result
-
-
-class SubprocessTimeoutError(_RunnerError):
-    """A task was still running at the timeout. `mpr_result` holds what there was by then."""
-
-
-class UnexpectedSubprocessExitError(_RunnerError):
-    """A task exited with a code other than 0, or was killed. `mpr_result` holds the rest."""
-
-
-class WorkerTraceback(Exception):
-    """The cause of an error that is raised again here: it shows where the tasks raised theirs."""
-
-
-@dataclasses.dataclass
-class _Job:
-    """One process, and what it was asked to do."""
-
-    worker: process.Process
-    request: Request
-    began: bool = False
-    reply: Reply | None = None
-    failed_at: float = math.inf
-    terminated: bool = False
-    output_read: int = 0
-
-    @property
-    def crashed(self) -> bool:
-        return bool(self.worker.exit_code) and not self.terminated and self.reply is None
 
 
 class MultiProcessRunner:
@@ -139,7 +80,7 @@ class MultiProcessRunner:
         self.set_args(args, kwargs)
         self._group: group.Group | None = None
         self._backend_name: str | None = None
-        self._jobs: dict[tuple[str, int], _Job] = {}
+        self._jobs: dict[tuple[str, int], Job] = {}
         self._lines: list[str] = []
         self._stop_at = self._chief_ended_at = math.inf
         self._joined = threading.Event()
@@ -178,8 +119,8 @@ class MultiProcessRunner:
             if fn is None:
                 fn, args, kwargs = self._fn, self._args, self._kwargs
             if self._group is None:
-                self._backend_name = _backend_of(fn)
-            request = _request(fn, args or (), kwargs or {}, self._backend_name)
+                self._backend_name = runner_jobs.backend_of(fn)
+            request = runner_jobs.request(fn, args or (), kwargs or {}, self._backend_name)
             if self._group is None:
                 self._group = group.Group(self._backend_name)
                 threading.Thread(target=self._watch, daemon=True).start()
@@ -194,12 +135,12 @@ class MultiProcessRunner:
         if key in self._jobs:
             self._read_output(self._jobs[key])
         gpus = {} if self._share_gpu else group.own_gpus(task, self._backend_name)
-        self._jobs[key] = job = _Job(self._group.start(task, {**self._variables, **gpus}), request)
+        self._jobs[key] = job = Job(self._group.start(task, {**self._variables, **gpus}), request)
         job.worker.send(request)
         if key == ("chief", 0):
             self._chief_ended_at = math.inf
 
-    def _job(self, task_type: str, task_id: int) -> _Job:
+    def _job(self, task_type: str, task_id: int) -> Job:
         if (task_type, task_id) not in self._jobs:
             started = ", ".join(job.worker.task.label for job in self._jobs.values()) or "none"
             raise ValueError(f"{task_type}-{task_id} does not exist. Tasks started: {started}.")
@@ -237,7 +178,7 @@ class MultiProcessRunner:
         with self._lock:
             self._terminate(list(self._jobs.values()), sig)
 
-    def _terminate(self, jobs: Sequence[_Job], sig: int | None = None) -> None:
+    def _terminate(self, jobs: Sequence[Job], sig: int | None = None) -> None:
         process.pump([job.worker for job in jobs], 0)
         running = [job for job in jobs if not job.worker.has_ended]
         for job in running:
@@ -260,13 +201,8 @@ class MultiProcessRunner:
         process.pump([job.worker for job in self._jobs.values()], seconds)
         now = time.monotonic()
         for job in list(self._jobs.values()):
-            while job.worker.inbox:
-                message = job.worker.inbox.popleft()
-                job.began = True
-                job.reply = message if isinstance(message, Reply) else job.reply
+            job.update(now)
             self._read_output(job)
-            if job.crashed or (job.reply and job.reply.findings):
-                job.failed_at = min(job.failed_at, now)
             failed = job.failed_at < math.inf or job.terminated
             if self._auto_restart and failed and job.worker.has_ended:
                 self._launch(job.worker.task, job.request)
@@ -282,18 +218,11 @@ class MultiProcessRunner:
     def _all_began(self) -> bool:
         return all(job.began or job.worker.has_ended for job in self._jobs.values())
 
-    def _read_output(self, job: _Job) -> None:
+    def _read_output(self, job: Job) -> None:
         if not (self._stream_output or self._return_output):
             job.worker.trim_output()
             return
-        log = job.worker.log.fileno()
-        data = os.pread(log, os.fstat(log).st_size - job.output_read, job.output_read)
-        data = data if job.worker.has_ended else data[: data.rfind(b"\n") + 1]
-        job.output_read += len(data)
-        label = f"[{job.worker.task.label}]:".ljust(_LABEL_WIDTH)
-        lines = [
-            f"{label} {six.ensure_str(line, errors='replace')}\n" for line in data.splitlines()
-        ]
+        lines = job.new_lines()
         if self._stream_output and lines:
             print("".join(lines), end="", flush=True)
         if self._return_output:
@@ -321,7 +250,8 @@ class MultiProcessRunner:
                 self._auto_restart = False
                 self._terminate(list(self._jobs.values()))
                 self._check()
-                return self._conclude(stacks, timeout)
+                jobs = list(self._jobs.values())
+                return runner_results.conclude(jobs, self._lines, stacks, timeout)
         finally:
             with self._lock:
                 self._group.close()
@@ -345,41 +275,6 @@ class MultiProcessRunner:
                     return "\n".join(map(verdict.label_lines, labels, process.stacks(running)))
             time.sleep(0)  # Lets another thread call `terminate`.
 
-    def _conclude(self, stacks: str, timeout: float | None) -> MultiProcessRunnerResult:
-        jobs = list(self._jobs.values())
-        replies = [job.reply for job in jobs if job.reply]
-        for measured in filter(None, (reply.coverage for reply in replies)):
-            line_coverage.add(measured)
-        values = [reply.value.open() for reply in replies if reply.value and not reply.findings]
-        result = MultiProcessRunnerResult([v for v in values if v is not None], self._lines)
-        jobs.sort(key=lambda job: job.failed_at)
-        crashes = [
-            f"Subprocess {j.worker.task.label} {j.worker.describe_exit()}."
-            for j in jobs
-            if j.crashed
-        ]
-        raised = [
-            (job.worker.task.label, job.reply) for job in jobs if job.reply and job.reply.findings
-        ]
-        raised.sort(key=lambda each: not each[1].findings[0].is_problem)  # A failure beats a skip.
-        traces = "\n".join(
-            verdict.label_lines(label, reply.findings[0].trace) for label, reply in raised
-        )
-        if crashes:
-            raise UnexpectedSubprocessExitError("\n".join([*crashes, traces]).strip(), result)
-        if raised:
-            error: Any = _exception_of(raised[0][1])
-            error.mpr_result = result
-            error.__cause__ = WorkerTraceback(f"\n{traces}")
-            six.reraise(type(error), error)
-        if stacks:
-            raise SubprocessTimeoutError(
-                f"One or more subprocesses timed out after {timeout:g} s. If they were not stuck, "
-                f"raise the `timeout` argument.\n{stacks}",
-                result,
-            )
-        return result
-
 
 def _check_spec(cluster_spec: ClusterSpec) -> None:
     jobs = cluster_spec.values() if isinstance(cluster_spec, Mapping) else ()
@@ -390,40 +285,3 @@ def _check_spec(cluster_spec: ClusterSpec) -> None:
         )
     if len(cluster_spec.get("chief", ())) > 1:
         raise ValueError("cluster_spec has more than one chief. Make the others workers.")
-
-
-def _backend_of(fn: Callable[..., Any]) -> str | None:
-    if _case.running and _case.running.backend_name:
-        return _case.running.backend_name
-    values = _case.running.case.row.values if _case.running else {}
-    return _backend_choice.if_evident(values, getattr(fn, "__module__", ""), None)
-
-
-def _request(
-    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], backend_name: str | None
-) -> Request:
-    # Where the main program defines flags, a task has to import it to have them.
-    modules = ["__main__"] * (sys.argv[0] in flags.FLAGS.flags_by_module_dict())
-    mode = _case.running.case.row.values.get("mode") if _case.running else None
-    mode = mode if isinstance(mode, str) and mode in ("graph", "eager") else None
-    try:
-        call = parcel.pack((function_worker.run, (fn, args, kwargs, backend_name, mode)), modules)
-    except Exception as error:
-        raise TypeError(
-            f"{getattr(fn, '__name__', 'fn')} cannot be sent to another process: {error}. "
-            "Build that object inside the function, and pass it only data."
-        ) from error
-    return Request(call, context.capture(backend_name), last=True)
-
-
-def _exception_of(reply: Reply) -> BaseException:
-    """Returns what the task raised; or if that could not travel, something of its type."""
-    finding = reply.findings[0]
-    if reply.value:
-        try:
-            return reply.value.open()  # type: ignore[no-any-return]
-        except Exception:
-            pass
-    if finding.kind == "skip":
-        return unittest.SkipTest(finding.summary)
-    return findings.rebuild(finding, finding.summary)
