@@ -75,7 +75,7 @@ class NumpyBackend(Backend):
     def using(self, strategy: Any) -> Iterator[None]:
         try:
             yield
-        finally:
+        finally:  # Now, since `tearDown` may wait for a peer that is waiting for this worker.
             self.end_worker_case()
 
     def optimizer(self, spec: OptimizerSpec, *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +85,8 @@ class NumpyBackend(Backend):
         return _optimizers.Optimizer(spec.algorithm, spec.family, **settings)
 
     def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        return runtime.function(*args, **kwargs)
+        traced: Callable[..., Any] = runtime.function(*args, **kwargs)
+        return traced
 
     def evaluate(self, value: Any) -> Any:
         return _execution.evaluate(value)

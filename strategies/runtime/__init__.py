@@ -1,4 +1,15 @@
-"""A small distributed runtime on NumPy, with TensorFlow's names and behaviour."""
+"""A small distributed runtime on NumPy, with TensorFlow's names and behaviour.
+
+Its layers, from the bottom:
+
+- Execution. `_context` holds the open scopes. `_tensor` turns a NumPy call into a value or a node,
+  `_program` runs nodes, and `_function` and `_session` decide when. `_resources` keeps state.
+- Data. `_pipelines` is what datasets do, `_datasets` how they are built, `_iterators` reads them.
+- Replicas. `_replicas` runs them, `_collectives` combines and checks their values, and `_strategy`
+  is the interface. `_variables` and `_optimizers` build on those.
+- Processes, imported only when one is needed. `_mesh` joins the workers of a collective, and
+  `_remote` calls a task, for `_coordinator` and `_clusters`.
+"""
 
 from strategies.runtime._cluster_strategies import (
     CollectiveAllReduceStrategy,

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from strategies.runtime import _context, _function, _nest, _tensor, _values
+from strategies.runtime import _context, _datasets, _function, _nest, _tensor, _values
 from strategies.runtime._cluster_strategies import ParameterServerStrategyV2
 from strategies.runtime._errors import CancelledError
 from strategies.runtime._program import Program
@@ -16,6 +16,8 @@ from strategies.runtime._session import evaluate
 
 if TYPE_CHECKING:
     from strategies.runtime._remote import RemoteTask
+
+_NOT_AN_INPUT = "A RemoteValue cannot go into a scheduled function. fetch() it first."
 
 
 class RemoteValue:
@@ -38,7 +40,7 @@ class RemoteValue:
         return _tensor.as_tensors(self.fetch())
 
     def __reduce__(self) -> Any:
-        raise ValueError("A RemoteValue cannot go into a scheduled function. fetch() it first.")
+        raise ValueError(_NOT_AN_INPUT)
 
 
 def _call(strategy: Any, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -123,6 +125,8 @@ class ClusterCoordinator:
 
         if not callable(fn) or not isinstance(args, (list, tuple, type(None))):
             raise TypeError(f"schedule() takes a function and a tuple, not {fn!r} and {args!r}.")
+        if any(isinstance(leaf, RemoteValue) for leaf in _nest.flatten((args, kwargs))):
+            raise ValueError(_NOT_AN_INPUT)
         self.done()
         fn, args = _function.unbound(fn, args or ())
         call = self._as_call(fn, args, kwargs or {})
@@ -140,6 +144,8 @@ class ClusterCoordinator:
         with self.strategy.scope():
             trace, inputs = fn.trace_for(args, kwargs)
         parts = _values.components(trace.result)
+        if any(isinstance(part, _datasets.Iterable) for part in parts):
+            raise TypeError("A scheduled function cannot return a dataset. Return its elements.")
         is_tensor = [isinstance(part, _tensor.Tensor) for part in parts]
         rest = [None if tensor else part for part, tensor in zip(parts, is_tensor, strict=True)]
         result = _values.with_components(trace.result, rest)

@@ -35,10 +35,14 @@ def _copy_here(value: Tensor) -> Any:
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Any:
     """Returns a tensor on the current device. Python's floats and ints get 32 bits."""
-    array = _tensor.to_array(value, dtype)
+    tensor = _tensor.convert(value, dtype)
     if shape is not None:
-        array = np.full(shape, array.ravel()[0]) if array.size == 1 else array.reshape(shape)
-    return _copy_here(_tensor.Eager(array, ""))
+        tensor = _tensor.compute(_with_shape, tensor, shape)
+    return _copy_here(tensor)
+
+
+def _with_shape(array: Any, shape: Any) -> Any:
+    return np.full(shape, array.item(), array.dtype) if array.size == 1 else array.reshape(shape)
 
 
 def identity(input: Any, name: str | None = None) -> Any:

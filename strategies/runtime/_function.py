@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from strategies.runtime import _context, _nest, _placement, _program, _tensor, _values
+from strategies.runtime._datasets import Iterable
 from strategies.runtime._specs import Spec
 from strategies.runtime._tensor import ARRAYS, Deferred, Eager, Tensor
 
@@ -37,18 +39,26 @@ def _spec(leaf: Any) -> Any:
     return leaf.spec if isinstance(leaf, Tensor) else Spec.of(leaf)
 
 
-def _signature(leaf: Any) -> Hashable:
+def _signature(leaf: Any) -> object:
     if isinstance(leaf, _values.PerReplica):
         return _nest.outline(leaf.values), *map(_signature, _nest.flatten(leaf.values))
     if _is_fed(leaf):
         return str(_spec(leaf))
-    if isinstance(leaf, Tensor) or not isinstance(leaf, Hashable):
+    try:
+        hash(leaf)
+    except TypeError:
         return _ByIdentity(leaf)
-    return type(leaf), leaf
+    return _ByIdentity(leaf) if isinstance(leaf, Tensor) else (type(leaf), leaf)
 
 
 def _is_data(leaf: object) -> bool:
     return isinstance(leaf, (Tensor, *ARRAYS, int, float, complex, str, bytes))
+
+
+def _outputs(leaves: list[Any]) -> list[Any]:
+    """Returns the parts of a result that each call computes: tensors, and the plans of datasets."""
+    computed = [leaf for leaf in leaves if isinstance(leaf, (Tensor, Iterable))]
+    return [leaf._plan if isinstance(leaf, Iterable) else leaf for leaf in computed]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +66,7 @@ class Trace:
     """What a function does for one signature.
 
     Attributes:
-        program: Takes the tensor arguments, then the captures, and gives the tensors of `result`.
+        program: Takes the tensor arguments, then the captures, and gives the outputs of `result`.
         captures: The deferred values from outside that the body used.
         result: What the body returned, with its data as tensors.
     """
@@ -90,22 +100,26 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace, inputs = self.trace_for(args, kwargs)
         leaves = _values.components(trace.result)
-        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        if not tensors:
+        outputs = _outputs(leaves)
+        if not outputs:
             operation = _tensor.perform(_run_for_effect, trace.program, *inputs)
             return operation if trace.result is None else trace.result
-        specs = [functools.partial(_spec, tensor) for tensor in tensors]
+        specs = [functools.partial(_spec, output) for output in outputs]
         results = iter(_tensor.perform_many(_run_to_arrays, trace.program, *inputs, specs=specs))
 
-        def placed(leaf: Tensor) -> Any:
+        def actual(leaf: Any) -> Any:
+            if isinstance(leaf, Iterable):
+                dataset = copy.copy(leaf)
+                dataset._plan = next(results)
+                return dataset
+            if not isinstance(leaf, Tensor):
+                return leaf
             result = next(results)
             if isinstance(result, Eager) and leaf.device:
                 result.device = _placement.full_name(leaf.device)
             return result
 
-        return _values.with_components(
-            trace.result, [placed(x) if isinstance(x, Tensor) else x for x in leaves]
-        )
+        return _values.with_components(trace.result, map(actual, leaves))
 
     def trace_for(self, args: Any, kwargs: Any) -> tuple[Trace, list[Any]]:
         """Returns the trace for a call, and the inputs of its program."""
@@ -155,7 +169,7 @@ class Function:
                 for part in _values.components(returned)
             ]
             result = _values.with_components(returned, parts)
-            return [part for part in parts if isinstance(part, Tensor)]
+            return _outputs(parts)
 
         self._trace_count += 1
         program, captures, graph = _program.trace(body, [_spec(x) for x in leaves if _is_fed(x)])

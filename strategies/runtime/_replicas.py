@@ -226,7 +226,8 @@ class ReplicaContext:
 
         def merge(arguments: list[Any]) -> Any:
             merged_args, merged_kwargs = _values.regroup(arguments)
-            return merge_fn(self.strategy, *merged_args, **merged_kwargs)
+            with _context.changed(strategy=self.strategy):  # Even the default one.
+                return merge_fn(self.strategy, *merged_args, **merged_kwargs)
 
         arguments = (tuple(args), dict(kwargs or {}))
 

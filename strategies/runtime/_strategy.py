@@ -177,7 +177,9 @@ class Strategy:
             value_fn(ValueContext(self._first_replica + index, self.num_replicas_in_sync))
             for index in range(len(self._devices))
         ]
-        return values[0] if len(values) == 1 else PerReplica(values)
+        if len(values) == 1:
+            return values[0]
+        return _nest.map_structure(lambda *leaves: PerReplica(leaves), *values)
 
     def experimental_distribute_dataset(self, dataset: Dataset, options: object = None) -> Any:
         """Returns a dataset that splits each of `dataset`'s batches among all the replicas."""

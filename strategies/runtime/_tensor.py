@@ -60,6 +60,20 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
         """Returns the value as an array of its own, or as a NumPy scalar."""
         return self._array().copy()[()]
 
+    def tolist(self) -> Any:
+        return self._array().tolist()
+
+    def item(self) -> Any:
+        return self._array().item()
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Returns its NumPy value, from `session` or else the open one."""
+        from strategies.runtime._session import evaluate
+
+        return (session.run if session else evaluate)(self, feed_dict)
+
+    run = eval
+
     @property
     def shape(self) -> Any:
         return self.spec.shape
@@ -130,6 +144,7 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
         return self._compare(operator.ne, other)
 
     def _compare(self, how: Kernel, other: object) -> Any:
+        other = other.encode() if isinstance(other, str) else other
         comparable = isinstance(other, (Tensor, *ARRAYS, int, float, complex, bytes, list, tuple))
         return compute(how, self, other) if comparable else NotImplemented
 
@@ -139,19 +154,19 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
         return bool(self._array())
 
     def __int__(self) -> int:
-        return int(self._array().item())
+        return int(self.item())
 
     def __float__(self) -> float:
-        return float(self._array().item())
+        return float(self.item())
 
     def __complex__(self) -> complex:
-        return complex(self._array().item())
+        return complex(self.item())
 
     def __index__(self) -> int:
         return operator.index(self._array())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self._array().item(), digits)
+        return round(self.item(), digits)
 
     def __format__(self, how: str) -> str:
         return format(self.numpy(), how) if how else str(self)
@@ -207,7 +222,8 @@ class Deferred(Tensor):
         raise TypeError(
             "A deferred value has no contents yet, so it cannot be used as a Python bool, number "
             "or array. In graph mode, evaluate it first. In a function or a dataset's map, stay "
-            "with NumPy calls: np.where() for `if`, np.stack() for np.array(), .astype() to cast."
+            "with NumPy calls: np.where() for `if`, np.stack() for np.array(), .astype() to cast, "
+            "and runtime.constant(array)[x] to index an array."
         )
 
     def __repr__(self) -> str:

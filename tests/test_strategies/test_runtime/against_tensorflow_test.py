@@ -10,7 +10,12 @@ from absl.testing import absltest, parameterized
 
 from combinations import multi_process_runner
 from tests import frameworks, user_runs
-from tests.test_strategies.test_runtime import cluster_scenarios, runtime_side, scenarios
+from tests.test_strategies.test_runtime import (
+    cluster_scenarios,
+    runtime_side,
+    scenarios,
+    variable_scenarios,
+)
 
 
 class AgainstTensorFlowTest(parameterized.TestCase):
@@ -26,16 +31,16 @@ class AgainstTensorFlowTest(parameterized.TestCase):
             assert run.code == 0, run.output
             cls.theirs = pickle.loads(pathlib.Path(folder, "outcomes").read_bytes())
 
-    @parameterized.named_parameters((name, name) for name in scenarios.SCENARIOS)
+    @parameterized.named_parameters((name, name) for name in scenarios.load())
     def test_scenario(self, name):
         self.assertEqual(scenarios.outcome(runtime_side.rt, name), self.theirs[name])
 
-    @parameterized.parameters(enumerate(scenarios.OPTIMIZERS))
+    @parameterized.parameters(enumerate(variable_scenarios.OPTIMIZERS))
     def test_optimizer(self, index, optimizer):
-        value, slots = scenarios.trajectory(runtime_side.rt, *optimizer)
+        value, slots = variable_scenarios.trajectory(runtime_side.rt, *optimizer)
         expected, expected_slots = self.theirs["optimizers"][index]
         # Each coordinate within 1e-4 of its own move, or of what float32 can hold of it.
-        allowed = 1e-4 * abs(expected - scenarios.START) + 4 * np.spacing(abs(expected))
+        allowed = 1e-4 * abs(expected - variable_scenarios.START) + 4 * np.spacing(abs(expected))
         np.testing.assert_array_less(abs(value - expected), allowed)
         self.assertCountEqual(slots, expected_slots)
         for name, slot in slots.items():

@@ -27,13 +27,16 @@ def multi_worker(rt):
     def uneven(context):
         return rt.Dataset.range(5).shard(2, context.input_pipeline_id).batch(2)
 
+    def shares(dataset):
+        return read_all(rt, dataset, strategy.experimental_local_results)
+
     return [
         (task, strategy.num_replicas_in_sync, strategy.extended.worker_devices, rt.evaluate(v)),
         local(rt, strategy, strategy.run(step, (x,))),
         rt.evaluate([v, total.read_value(), strategy.reduce("MEAN", x, 0), strategy.gather(x, 0)]),
-        read_all(rt, strategy.experimental_distribute_dataset(rt.Dataset.range(11).batch(8))),
-        read_all(rt, strategy.experimental_distribute_dataset(rt.Dataset.range(5).batch(4))),
-        read_all(rt, strategy.distribute_datasets_from_function(uneven)),
+        shares(strategy.experimental_distribute_dataset(rt.Dataset.range(11).batch(8))),
+        shares(strategy.experimental_distribute_dataset(rt.Dataset.range(5).batch(4))),
+        shares(strategy.distribute_datasets_from_function(uneven)),
     ]
 
 
@@ -64,7 +67,7 @@ def remote_devices(rt):
     with rt.graph_mode():
         workers, _ = rt.create_local_cluster(2, 0)
         with rt.device(TASKS[0]):
-            counter = rt.Variable(0)
+            counter = rt.Variable(0, dtype="int64")
             datasets = [rt.Dataset.range(3), rt.Dataset.range(3).map(counter.assign_add)]
         copies = [rt.replicate(dataset, [TASKS[1]])[TASKS[1]] for dataset in datasets]
         with rt.device(TASKS[1]):

@@ -16,7 +16,7 @@ import tf_keras
 from tensorflow.python.data.experimental.ops.distribute import replicate
 
 from combinations import multi_process_runner
-from tests.test_strategies.test_runtime import scenarios
+from tests.test_strategies.test_runtime import scenarios, variable_scenarios
 
 _V1, _KERAS = tf.compat.v1.train, tf_keras.optimizers.legacy
 _OPTIMIZERS = {
@@ -119,8 +119,12 @@ rt = types.SimpleNamespace(
 def main(path):
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
-    outcomes = {"optimizers": [scenarios.trajectory(rt, *each) for each in scenarios.OPTIMIZERS]}
-    for name in scenarios.SCENARIOS:
+    outcomes = {
+        "optimizers": [
+            variable_scenarios.trajectory(rt, *each) for each in variable_scenarios.OPTIMIZERS
+        ]
+    }
+    for name in scenarios.load():
         try:
             outcomes[name] = scenarios.outcome(rt, name)
         except Exception:
