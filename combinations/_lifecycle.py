@@ -13,8 +13,10 @@ from typing import Any
 
 from absl import flags
 
-from combinations import _body, _case, _gate
+from combinations import _body, _case, _gate, _options
 from combinations._case import CASE, Case, Run
+from combinations._report import unittest_run
+from combinations._workers import task
 
 __tracebackhide__ = True
 
@@ -23,6 +25,8 @@ EXPECTS_FAILURE = "__unittest_expecting_failure__"
 
 # In a worker: takes a run that the parent has already admitted and sent here, and says so.
 claim_for_worker: Callable[[Run], bool] | None = None
+# The pytest plugin's ear: it is told of each run that has ended.
+observe: Callable[[Run], None] | None = None
 
 
 def install(owner: type) -> None:
@@ -47,6 +51,7 @@ def _wrap_subclasses(mixin: Any) -> None:
 
 
 def _wrap_run(owner: Any) -> None:
+    unittest_run.register(owner)
     if getattr(owner.run, _WRAPS_RUN, False):
         return
     own = vars(owner).get("run")
@@ -58,11 +63,16 @@ def _wrap_run(owner: Any) -> None:
         outer = _case.running
         if case is None or (outer is not None and outer.instance is self):
             return proceed(result)
+        listener = getattr(result, unittest_run.LISTENER, None) or unittest_run.listener_of(result)
         _case.running = this = Run(case, self)
         try:
-            return _run_test_case(this, method, proceed, result)
+            if listener:
+                return listener.run(this, _run_test_case, this, method, proceed, result)
+            return _run_test_case(this, method, proceed, result, heard=result is None)
         finally:
             _case.running = outer
+            if observe:
+                observe(this)
 
     setattr(run, _WRAPS_RUN, True)
     owner.run = run
@@ -80,13 +90,29 @@ def _admit(run: Run) -> _gate.Placement | None:
     return placement
 
 
-def _run_test_case(run: Run, method: Any, proceed: Callable[[Any], Any], result: Any) -> Any:
+def _refuse_unheard_options() -> None:
+    """Fails a case whose runner would silently ignore `select` or `report`."""
+    if observe or task.current():
+        return
+    for option in (_options.SELECT, _options.REPORT):
+        if option.value():
+            raise ValueError(
+                f"{option.variable} is set, and this runner would ignore it. Use absltest, "
+                "unittest, or pytest with the plugin: -p combinations._pytest_plugin."
+            )
+
+
+def _run_test_case(
+    run: Run, method: Any, proceed: Callable[[Any], Any], result: Any, heard: bool = True
+) -> Any:
     test_case = run.instance
     if getattr(method, "__unittest_skip__", False) or getattr(
         test_case, "__unittest_skip__", False
     ):
         return proceed(result)
     try:
+        if not heard:
+            _refuse_unheard_options()
         if hasattr(method, "patchings"):
             _check_class_patch(method)
         placement = _admit(run)
@@ -136,9 +162,13 @@ def call(
         return _descend(outer, case, extra, given)
     _case.running = run = Run(case, instance)
     try:
+        if not outer and not isinstance(instance, unittest.TestCase):
+            _refuse_unheard_options()
         return _call_afresh(run, extra, given)
     finally:
         _case.running = outer
+        if observe:
+            observe(run)
 
 
 def _call_afresh(run: Run, extra: tuple[Any, ...], given: Mapping[str, Any]) -> Any:

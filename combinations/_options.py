@@ -12,6 +12,8 @@ from typing import Any, Generic, TypeVar
 
 from absl import flags
 
+from combinations import _select
+
 T = TypeVar("T")
 
 SWITCH_WORDS = {
@@ -88,6 +90,12 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _report_path(text: str) -> str | None:
+    if os.path.splitext(text)[1].lower() not in (".html", ".json"):
+        raise ValueError("Give a path that ends in .html or .json.")
+    return os.path.expanduser(text)
+
+
 BACKEND: Option[str | None] = Option(
     "backend", None, _backend, "The backend to run on: numpy, tensorflow, jax or torch."
 )
@@ -100,9 +108,18 @@ REQUIRE: Option[frozenset[str]] = Option(
     _requirements,
     "A comma list of gpu, tpu, backend: a case that would skip for lack of it fails.",
 )
+SELECT: Option[_select.Selection | None] = Option(
+    "select",
+    None,
+    _select.parse,
+    "key=value,key=value: run only the cases that match. A repeated key means 'or'.",
+)
 TIMEOUT = Option("timeout", 300.0, _seconds, "The limit for one multi-process case, in seconds.")
+REPORT: Option[str | None] = Option(
+    "report", None, _report_path, "Write a report of every case to this .html or .json file."
+)
 
-OPTIONS: tuple[Option[Any], ...] = (BACKEND, SIMULATE, REQUIRE, TIMEOUT)
+OPTIONS: tuple[Option[Any], ...] = (BACKEND, SIMULATE, REQUIRE, SELECT, TIMEOUT, REPORT)
 
 
 def _define_flag(option: Option[Any]) -> Any:

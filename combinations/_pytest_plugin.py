@@ -1,4 +1,4 @@
-"""Gives pytest the options. Generated cases run without it."""
+"""Gives pytest the options and the summary. Generated cases run without it."""
 
 import itertools
 import sys
@@ -6,7 +6,8 @@ from collections.abc import Generator
 
 import pytest
 
-from combinations import _options, _shadowing
+from combinations import _lifecycle, _options, _shadowing
+from combinations._report import pytest_run
 
 _SWITCHES = [option.pytest_flag for option in _options.OPTIONS if option.default is False]
 
@@ -26,20 +27,27 @@ def pytest_load_initial_conftests(args: list[str]) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    before = dict(_options.overrides)
+    before, observe = dict(_options.overrides), _lifecycle.observe
 
     def restore() -> None:
         _options.overrides.clear()
         _options.overrides.update(before)
+        _lifecycle.observe = observe
 
     config.add_cleanup(restore)
     for option in _options.OPTIONS:
         if (text := config.getoption(option.pytest_flag)) is not None:
             _options.overrides[option.name] = text
-        try:
+    try:
+        for option in _options.OPTIONS:
             option.value()
-        except ValueError as error:
-            raise pytest.UsageError(str(error)) from None
+        if not hasattr(config, "workerinput"):
+            config.pluginmanager.register(pytest_run.Outcomes(config))
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+    cases = pytest_run.Cases(config)
+    config.pluginmanager.register(cases)
+    _lifecycle.observe = cases.observe
 
 
 @pytest.hookimpl(wrapper=True)

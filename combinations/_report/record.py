@@ -1,0 +1,159 @@
+"""A run's outcomes as plain data. The fields of these classes are the JSON format."""
+
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+FORMAT = "strategy-combinations-report"
+VERSION = 1
+
+Outcome = Literal["error", "failed", "unexpected_success", "expected_failure", "skipped", "passed"]
+WORST_FIRST: tuple[Outcome, ...] = typing.get_args(Outcome)
+FAILURES: tuple[Outcome, ...] = ("error", "failed")
+BAD: tuple[Outcome, ...] = (*FAILURES, "unexpected_success")
+
+_MAX_TEXT = 50_000
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Event:
+    """One outcome that the runner was told, and counted. A case that only passed has none.
+
+    Attributes:
+        outcome: What it was.
+        where: A subTest, a phase, or outside a case the test or fixture. "" for a case itself.
+        text: The traceback, or the reason.
+    """
+
+    outcome: Outcome
+    where: str
+    text: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class CaseRecord:
+    name: str
+    position: int
+    values: dict[str, str]
+    outcome: Outcome
+    seconds: float
+    backend: str | None
+    simulated: bool
+    events: list[Event]
+    rerun: str | None
+
+    @property
+    def ran(self) -> bool:
+        """False for a skip, unless only subTests skipped."""
+        skips = (event for event in self.events if event.outcome == "skipped")
+        return self.outcome != "skipped" or all(skip.where for skip in skips)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class TestRecord:
+    __test__ = False
+
+    file: str
+    name: str
+    cases: list[CaseRecord]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Shard:
+    index: int
+    total: int
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Report:
+    """One run.
+
+    Attributes:
+        started: When, in ISO 8601.
+        shard: Which part of a sharded run it was.
+        select: The `select` option.
+        complete: False if the runner stopped early.
+        tests: The generated tests.
+        events: What went wrong outside their cases, and the skips that kept them from starting.
+    """
+
+    started: str
+    shard: Shard | None
+    select: str | None
+    complete: bool
+    tests: list[TestRecord]
+    events: list[Event]
+
+    def cases(self) -> Iterator[CaseRecord]:
+        return (case for test in self.tests for case in test.cases)
+
+
+def event(outcome: Outcome, where: str, text: str) -> Event:
+    """Returns an event, without the middle of a huge text."""
+    if (excess := len(text) - _MAX_TEXT) > 0:
+        half = _MAX_TEXT // 2
+        text = f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
+    return Event(outcome, where, text.rstrip())
+
+
+def worst(events: Iterable[Event]) -> Outcome:
+    return min((each.outcome for each in events), key=WORST_FIRST.index, default="passed")
+
+
+def grouped(entries: Iterable[TestRecord]) -> list[TestRecord]:
+    """Joins the entries of each test, and puts its cases in the order of its matrix."""
+    tests: dict[tuple[str, str], list[CaseRecord]] = {}
+    for entry in entries:
+        tests.setdefault((entry.file, entry.name), []).extend(entry.cases)
+    return [
+        TestRecord(file, name, sorted(cases, key=lambda case: case.position))
+        for (file, name), cases in sorted(tests.items())
+    ]
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__slots__}
+
+
+def to_json(report: Report) -> str:
+    document = {"format": FORMAT, "version": VERSION, **fields_of(report)}
+    return json.dumps(document, default=fields_of) + "\n"
+
+
+def from_json(text: str | bytes) -> Report:
+    """Reads a report, ignoring fields that it does not know. Raises ValueError for a bad one."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"It is not JSON: {error}.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("It is JSON, but not one that the report option wrote.")
+    if document.get("version") != VERSION:
+        raise ValueError(
+            f"Its version is {document.get('version')!r}, and this release reads {VERSION}. "
+            "Upgrade strategy-combinations."
+        )
+    report: Report = _read(Report, document, "report")
+    return report
+
+
+def _read(kind: Any, data: Any, path: str) -> Any:
+    """Returns `data` as the annotated type `kind`."""
+    if type(data) is kind or (kind is float and type(data) is int):
+        return data
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return None if data is None else _read(arguments[0], data, path)
+    if origin is Literal and data in arguments:
+        return data
+    if origin is list and type(data) is list:
+        return [_read(arguments[0], each, f"{path}[{index}]") for index, each in enumerate(data)]
+    if origin is dict and type(data) is dict:
+        return {key: _read(arguments[1], each, f"{path}.{key}") for key, each in data.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(data) is dict:
+        fields = dataclasses.fields(kind)
+        return kind(*(_read(f.type, data.get(f.name), f"{path}.{f.name}") for f in fields))
+    raise ValueError(f"It is damaged: {path} is missing, or of the wrong kind.")

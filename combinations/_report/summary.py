@@ -1,0 +1,110 @@
+"""The lines that end a run."""
+
+import collections
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from combinations._report.record import BAD, CaseRecord, Outcome, Report, TestRecord
+
+_WORDS: dict[Outcome, tuple[str, str]] = {
+    "passed": ("passed", "passed"),
+    "failed": ("failed", "failed"),
+    "error": ("error", "errors"),
+    "skipped": ("skipped", "skipped"),
+    "expected_failure": ("expected failure", "expected failures"),
+    "unexpected_success": ("unexpected success", "unexpected successes"),
+}
+_MAX_LISTED = 10
+_MAX_REASON = 300
+
+
+def counts(outcomes: Iterable[Outcome]) -> str:
+    counted = collections.Counter(outcomes)
+    return ", ".join(f"{n:,} {_WORDS[each][n != 1]}" for each in _WORDS if (n := counted[each]))
+
+
+def headline(
+    outcomes: Sequence[Outcome], backends: Iterable[str | None], simulated: Sequence[Outcome]
+) -> str:
+    """Returns the first line, from the outcome of each case and of each simulated one."""
+    total = len(outcomes)
+    line = f"{total:,} case{'s' * (total != 1)}{': ' * bool(total)}{counts(outcomes)}."
+    if simulated:
+        line += f" Of these, on simulated devices: {counts(simulated)}."
+    if names := sorted(set(filter(None, backends))):
+        line += f" Backend{'s' * (len(names) > 1)}: {', '.join(names)}."
+    return line
+
+
+def headline_of(cases: Sequence[CaseRecord]) -> str:
+    ran = [case for case in cases if case.ran]
+    return headline(
+        [case.outcome for case in cases],
+        (case.backend for case in ran),
+        [case.outcome for case in ran if case.simulated],
+    )
+
+
+def finding(test: TestRecord) -> str | None:
+    """Returns what there is to say about a test's failures and unexpected successes."""
+    if not any(case.outcome in BAD for case in test.cases):
+        return None
+    from combinations._report import explanation  # A green run never pays for it.
+
+    surprises = counts(c.outcome for c in test.cases if c.outcome == "unexpected_success")
+    return "; ".join(filter(None, [explanation.explain(test.cases), surprises]))
+
+
+def skip_reasons(report: Report) -> list[tuple[str, int]]:
+    """Returns each reason and the number of cases that gave it, the most common first."""
+    reasons = collections.Counter(
+        reason
+        for case in report.cases()
+        for reason in dict.fromkeys(e.text for e in case.events if e.outcome == "skipped")
+    )
+    reasons.update(
+        f"{each.where}: {each.text}" for each in report.events if each.outcome == "skipped"
+    )
+    return [(reason or "(no reason given)", count) for reason, count in reasons.most_common()]
+
+
+def lines(report: Report, tail: str = "") -> list[str]:
+    """Returns the summary. `tail` ends its first line, which is all that a clean run has."""
+    cases = list(report.cases())
+    first = headline_of(cases) + " The run stopped early." * (not report.complete)
+    return [f"combinations: {first}{tail}", *map(_one_line, _details(report, cases))]
+
+
+def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
+    told = [event.outcome for case in cases for event in case.events]
+    told += [case.outcome for case in cases if not case.events]
+    if counts(told) != counts(case.outcome for case in cases):
+        yield f"The runner counts each subTest and teardown apart: {counts(told)}."
+    if report.events:
+        yield f"Outside these cases: {counts(event.outcome for event in report.events)}."
+    names = _short_names(report.tests)
+    for test in report.tests:
+        if text := finding(test):
+            yield f"{names[test.file, test.name]}: {text}"
+    if reruns := [case for case in cases if case.rerun]:
+        yield "Rerun one:"
+        yield f"  {min(reruns, key=lambda case: case.outcome == 'unexpected_success').rerun}"
+    reasons = skip_reasons(report)
+    for reason, count in reasons[:_MAX_LISTED]:
+        text = " ".join(reason.split())
+        yield f"{count:,} skipped: {text[:_MAX_REASON]}{'...' * (len(text) > _MAX_REASON)}"
+    if rest := reasons[_MAX_LISTED:]:
+        yield f"{sum(count for _, count in rest):,} skipped for {len(rest):,} other reasons."
+    idle = [test for test in report.tests if not any(case.ran for case in test.cases)]
+    if idle:
+        where = " in this shard" * bool(report.shard)
+        yield f"No case ran{where}: {', '.join(names[test.file, test.name] for test in idle)}"
+
+
+def _short_names(tests: Sequence[TestRecord]) -> Mapping[tuple[str, str], str]:
+    uses = collections.Counter(test.name for test in tests)
+    return {(t.file, t.name): f"{t.file}::" * (uses[t.name] > 1) + t.name for t in tests}
+
+
+def _one_line(text: str) -> str:
+    """Indents a line, and keeps users' text from steering the terminal."""
+    return "  " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
