@@ -49,7 +49,8 @@ def check_matrix(matrix: Any, caller: str) -> list[Any]:
     if isinstance(matrix, Mapping | str | bytes) or not isinstance(matrix, Iterable):
         raise TypeError(
             f"{caller}() takes a list of combinations, not a {type(matrix).__name__}. "
-            "Build one with combine(key=[value, ...])."
+            "Build one with combine(key=[value, ...])"
+            + (", or if this builds one, call it." if callable(matrix) else ".")
         )
     rows = list(matrix)
     for kind in set(map(type, rows)):

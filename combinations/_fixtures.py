@@ -1,6 +1,6 @@
 """Values that mean the same on every backend, and come alive on the current one."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from combinations import _case, _options, _requirements
 from combinations._distribution import NamedDistribution
@@ -29,6 +29,14 @@ class StrategyFixture(NamedDistribution):
             no_xla=no_xla,
         )
         self._topology = topology
+
+    def _not_live(self) -> NoReturn:
+        raise AttributeError(
+            f"{self!r} is a fixture, not a strategy. Pass it through "
+            "generate(combine(strategy=...)), or build one with its `.strategy`."
+        )
+
+    scope = run = reduce = num_replicas_in_sync = property(_not_live)
 
     def _build(self) -> Any:
         backend = _case.current_backend()

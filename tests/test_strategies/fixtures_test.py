@@ -79,6 +79,14 @@ class FixtureTest(parameterized.TestCase):
         self.assertLen(fixtures.all_strategy_combinations_minus_default(), 12)
         self.assertLen(fixtures.distributions_and_v1_and_v2_optimizers(), 18)
 
+    def test_a_fixture_used_as_a_strategy_names_the_fix(self):
+        with self.assertRaisesRegex(AttributeError, "OneDeviceCPU is a fixture.*generate"):
+            fixtures.one_device_strategy.scope()
+
+    def test_a_ready_matrix_that_is_not_called_names_the_fix(self):
+        with self.assertRaisesRegex(TypeError, "call it"):
+            fixtures.generate(fixtures.all_strategy_combinations)
+
     def test_bad_counts_are_refused(self):
         self.assertRaisesRegex(ValueError, "at least 1", fixtures.set_virtual_cpus_to_at_least, 0)
         with self.assertRaisesRegex(ValueError, "1 or more"):
