@@ -2,10 +2,10 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from combinations._topology import Cluster, OptimizerSpec, Topology
+from combinations._topology import Cluster, Kind, OptimizerSpec, Topology
 from combinations._workers.task import Task
 
 __all__ = ["Backend", "OptimizerSpec", "Topology", "UnsupportedError"]
@@ -27,6 +27,10 @@ class Backend(abc.ABC):
     # Whether every device is virtual, so that `simulate` can also serve a user's own
     # NamedDistribution and the `required_*` keys.
     has_only_virtual_devices = False
+    # The kinds of fixture that it has no counterpart of, whatever the hardware.
+    missing_kinds: Collection[Kind] = ()
+    # Whether two of its processes can use one card.
+    shares_gpus = True
 
     # Before a case is placed. These run in the test runner's process, and must not start the
     # framework: its devices may still have to be configured.
@@ -43,8 +47,17 @@ class Backend(abc.ABC):
         """Returns whether `no_xla` fixtures must skip."""
         return False
 
-    def check_supported(self, topology: Topology, simulated: bool) -> None:  # noqa: B027
-        """Raises UnsupportedError, with the reason, if `topology` cannot be built."""
+    def check_counterpart(self, topology: Topology) -> None:
+        """Raises UnsupportedError, with the reason, if no hardware would let `topology` run."""
+        if topology.kind in self.missing_kinds:
+            raise UnsupportedError(
+                f"The {self.name} backend has no counterpart of a "
+                f"{topology.kind.replace('_', '-')} strategy."
+            )
+
+    def check_supported(self, topology: Topology, simulated: bool) -> None:
+        """Raises UnsupportedError, with the reason, if `topology` cannot be built here."""
+        self.check_counterpart(topology)
 
     def reserve(self, topology: Topology, simulated: bool) -> None:  # noqa: B027
         """Asks early for the virtual CPUs that `topology` needs. Never raises if it is too late."""

@@ -122,7 +122,7 @@ def _check_program(needs: Hardware) -> None:
         )
 
 
-def _must_simulate(run: Run, needs: Hardware, is_fixture: bool) -> bool:
+def _must_simulate(run: Run, needs: Hardware, is_fixture: bool, why: str = "") -> bool:
     """Returns whether hardware is missing and will be simulated. Raises if it is just missing."""
     backend = run.backend()
     lack = needs.lacking(backend)
@@ -132,7 +132,7 @@ def _must_simulate(run: Run, needs: Hardware, is_fixture: bool) -> bool:
     if can_simulate and _options.SIMULATE.value():
         return True
     hint = f" Set {_options.SIMULATE.variable}=1 to run it on virtual devices."
-    raise refusal(Lack(lack.what, lack.reason + hint * can_simulate))
+    raise refusal(Lack(lack.what, lack.reason + why + hint * can_simulate))
 
 
 def _place(run: Run, distribution: NamedDistribution) -> Placement | None:
@@ -141,7 +141,13 @@ def _place(run: Run, distribution: NamedDistribution) -> Placement | None:
     needs = _requirements.of_distribution(distribution)
     if distribution.no_xla and backend.xla_enabled():
         raise unittest.SkipTest(f"{distribution!r} does not run in XLA tests.")
-    simulated = _must_simulate(run, needs, is_fixture=topology is not None)
+    why = ""
+    if topology is not None:
+        backend.check_counterpart(topology)
+        if topology.gpus and topology.cluster.is_multi_process and not backend.shares_gpus:
+            needs |= Hardware(physical_gpus=topology.gpus * topology.cluster.worker_count)
+            why = f" Two {backend.name} processes cannot share a card."
+    simulated = _must_simulate(run, needs, topology is not None, why)
     cluster: Cluster | None
     if topology is None:
         cluster = cluster_of(distribution) if cluster_of(distribution).is_multi_process else None

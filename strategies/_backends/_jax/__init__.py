@@ -1,0 +1,153 @@
+"""The JAX backend: a fixture is a mesh with one axis.
+
+_devices      counts devices and reserves virtual CPUs, before JAX starts
+_strategy     runs a function on each device of the mesh
+_optimizers   the optax counterparts
+"""
+
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from combinations._backend import OptimizerSpec, Topology, UnsupportedError
+from combinations._topology import Cluster
+from combinations._workers import task as _task
+from strategies._backends import _native
+from strategies._backends._jax import _devices, _optimizers, _strategy
+from strategies.runtime._cluster_strategies import ClusterResolver
+
+# The settings that change results, which workers must therefore share with the main process.
+_SETTINGS = (
+    "jax_debug_infs",
+    "jax_debug_nans",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_disable_jit",
+    "jax_enable_x64",
+    "jax_numpy_dtype_promotion",
+    "jax_numpy_rank_promotion",
+    "jax_threefry_partitionable",
+)
+_PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Connection refused")
+
+
+class JaxBackend(_native.NativeBackend):
+    name = "jax"
+    shares_gpus = False
+
+    # In a worker, the platform of its cluster's mesh.
+    _joined_platform: str | None = None
+
+    def gpu_count(self, physical: bool) -> int:
+        return _devices.accelerator_count("gpu")
+
+    def has_tpu(self, cloud: bool) -> bool:
+        return not cloud and _devices.accelerator_count("tpu") > 0
+
+    def check_supported(self, topology: Topology, simulated: bool) -> None:
+        super().check_supported(topology, simulated)
+        if len({platform for platform, _ in _native.placed(topology, simulated)}) > 1:
+            raise UnsupportedError("A JAX mesh cannot hold both a GPU and a CPU.")
+
+    def reserve(self, topology: Topology, simulated: bool) -> None:
+        if topology.kind not in self.missing_kinds:
+            _devices.reserve(_native.placed(topology, simulated))
+
+    def cluster(self, topology: Topology) -> Cluster | None:
+        cluster = super().cluster(topology)
+        return cluster and dataclasses.replace(cluster, share_gpu=False)
+
+    def preload(self) -> Sequence[str]:
+        return ["numpy.random"]
+
+    def capture_state(self) -> dict[str, Any]:
+        return {name: jax.config.values[name] for name in _SETTINGS}
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            jax.config.update(name, value)
+
+    def start_process(self) -> None:
+        from combinations._workers import context
+
+        # Several workers, and the main process, may all open one card.
+        context.own_variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+    def join_cluster(self, topology: Topology, simulated: bool, task: _task.Task) -> None:
+        devices = _native.placed(topology, simulated)
+        self._joined_platform = devices[0][0]
+        if self._joined_platform == "cpu":
+            jax.config.update("jax_platforms", "cpu")
+            jax.config.update("jax_num_cpu_devices", len(devices))
+        leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
+        address = leader.replace("localhost", "127.0.0.1")
+        # Else gRPC would send even this address to the proxy that the environment names.
+        os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
+        # By default JAX asks cloud services which cluster this is, and binds every interface.
+        jax.distributed.initialize(
+            address,
+            task.worker_count,
+            task.rank,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
+        )
+
+    def end_worker_case(self) -> None:
+        # JAX returns before it has computed. A collective that no peer answered must not be
+        # left to meet one of the next case.
+        if self._joined_platform and _devices.has_started():
+            for array in jax.live_arrays(self._joined_platform):
+                with contextlib.suppress(jax.errors.JaxRuntimeError):  # The test's to ask for.
+                    array.block_until_ready()
+
+    def is_caused_by_peer(self, error: BaseException) -> bool:
+        text = str(error)
+        return "gloo" in text.lower() and bool(_PEER_LEFT.search(text))
+
+    def mode(self, mode: str) -> contextlib.AbstractContextManager[Any]:
+        return _strategy.compiling(mode == "graph")
+
+    def strategy(self, topology: Topology, simulated: bool) -> _strategy.Strategy:
+        if not topology.cluster.is_multi_process:
+            return _strategy.Strategy(_devices.local(_native.placed(topology, simulated)))
+        task = _task.current()
+        if task is None or self._joined_platform is None:
+            raise RuntimeError(
+                "A multi-worker JAX strategy exists only in its workers. "
+                "Give the fixture to the test through generate(combine(...))."
+            )
+        return _strategy.Strategy(
+            _devices.of_every_process(self._joined_platform, len(topology.devices)),
+            ClusterResolver(task.task_type, task.task_id, task.cluster_spec),
+        )
+
+    def optimizer(self, spec: OptimizerSpec, *args: Any, **kwargs: Any) -> Any:
+        return _optimizers.build(spec, *args, **kwargs)
+
+    def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        compiled: Callable[..., Any] = jax.jit(*args, **kwargs)
+        return compiled
+
+    def evaluate(self, value: Any) -> Any:
+        return _strategy.evaluate(value)
+
+    def stack_replicas(self, strategy: Any, value: Any) -> Any:
+        return strategy._stack(value)
+
+    def set_logical_devices(self, device_type: str, count: int) -> None:
+        if device_type == "CPU":
+            _devices.provide_cpus(count)
+        elif (found := _devices.accelerator_count(device_type.lower())) < count:
+            raise RuntimeError(
+                f"JAX has {found} {device_type} devices, not {count}, and cannot split one. "
+                "Ask for virtual CPUs, or use the simulate option."
+            )
+
+
+BACKEND = JaxBackend()

@@ -1,0 +1,115 @@
+"""Finds JAX's devices. It fixes them when it starts, so all but the look-ups avoid starting it."""
+
+import contextlib
+import functools
+import importlib.metadata
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+_CPU_COUNT = "jax_num_cpu_devices"
+_COUNT_SECONDS = 120
+_COUNT_PROGRAM = """
+import sys, jax
+try:
+    print(len(jax.local_devices(backend=sys.argv[1])))
+except RuntimeError:
+    print(0)
+"""
+
+
+def _has_driver(platform: str) -> bool:
+    if platform == "tpu":
+        return importlib.util.find_spec("libtpu") is not None
+    return platform == "gpu" and bool(
+        importlib.util.find_spec("jax_plugins")
+        or importlib.metadata.entry_points(group="jax_plugins")
+    )
+
+
+@functools.cache
+def accelerator_count(platform: str) -> int:
+    """Returns how many "gpu" or "tpu" devices there are. Asking starts JAX, so a child asks."""
+    if not _has_driver(platform):
+        return 0
+    if has_started():  # A child could not open a TPU that this process holds.
+        with contextlib.suppress(RuntimeError):
+            return len(jax.local_devices(backend=platform))
+        return 0
+    variables = {
+        "JAX_PLATFORMS": jax.config.jax_platforms or "",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", _COUNT_PROGRAM, platform],
+        env={**os.environ, **variables},
+        capture_output=True,
+        text=True,
+        timeout=_COUNT_SECONDS,
+    )
+    if done.returncode:
+        raise RuntimeError(f"JAX failed to count its {platform.upper()}s:\n{done.stderr}")
+    return int(done.stdout.split()[-1])
+
+
+def has_started() -> bool:
+    """Returns whether JAX has fixed its devices, which it shows only by refusing a change."""
+    count = jax.config.values[_CPU_COUNT]
+    try:
+        jax.config.update(_CPU_COUNT, count + 1)
+    except RuntimeError:
+        return True
+    jax.config.update(_CPU_COUNT, count)
+    return False
+
+
+def _cpu_count() -> int:
+    if has_started():
+        return len(jax.local_devices(backend="cpu"))
+    if (count := jax.config.values[_CPU_COUNT]) >= 0:
+        return int(count)
+    flags = re.findall(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    return int(flags[-1]) if flags else 1
+
+
+def provide_cpus(count: int) -> None:
+    """Provides at least `count` CPU devices, or raises RuntimeError if it is too late."""
+    if (found := _cpu_count()) >= count:
+        return
+    if has_started():
+        raise RuntimeError(
+            f"This needs {count} virtual CPUs, and JAX has already started with {found}. "
+            f"Set JAX_NUM_CPU_DEVICES={count} in the environment, or move the code that makes "
+            "arrays at import time into the tests."
+        )
+    jax.config.update(_CPU_COUNT, count)
+
+
+def _cpus_among(devices: Sequence[tuple[str, int]]) -> int:
+    return max((index + 1 for platform, index in devices if platform == "cpu"), default=1)
+
+
+def reserve(devices: Sequence[tuple[str, int]]) -> None:
+    if not has_started():
+        provide_cpus(_cpus_among(devices))
+
+
+def local(devices: Sequence[tuple[str, int]]) -> list[Any]:
+    """Returns this process's device for each platform and index."""
+    provide_cpus(_cpus_among(devices))
+    return [jax.local_devices(backend=platform)[index] for platform, index in devices]
+
+
+def of_every_process(platform: str, count: int) -> list[Any]:
+    """Returns the first `count` devices of each process, in the order of the processes."""
+    return [
+        device
+        for process in range(jax.process_count(platform))
+        for device in [x for x in jax.devices(platform) if x.process_index == process][:count]
+    ]

@@ -1,0 +1,117 @@
+"""What the JAX and PyTorch adapters share: neither framework has strategies of its own."""
+
+import abc
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from combinations._backend import Backend, OptimizerSpec, Topology, UnsupportedError
+from device import DeviceSpec
+from strategies.runtime import _values
+from strategies.runtime._cluster_strategies import ClusterResolver
+from strategies.runtime._strategy import ValueContext
+
+# Where an optimizer fixture's reference differs from every framework's default, by the names
+# that the reference gives its settings.
+_EPSILONS = {
+    ("adagrad", "v1"): 0.0,
+    ("adam", "v1"): 1e-8,
+    ("rmsprop", "v1"): 1e-10,
+}
+_KERAS_EPSILON = 1e-7
+
+
+def optimizer_settings(spec: OptimizerSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `lr` and `eps` of a fixture, and what its caller gave, in either spelling."""
+    settings: dict[str, Any] = {}
+    if spec.algorithm != "sgd":
+        settings["eps"] = _EPSILONS.get((spec.algorithm, spec.family), _KERAS_EPSILON)
+    short = {"learning_rate": "lr", "epsilon": "eps"}
+    for long in short.keys() & given.keys():
+        if short[long] in given:
+            raise TypeError(f"Both {long} and {short[long]} are given. Keep one.")
+    for each in (spec.settings, given):
+        settings.update({short.get(name, name): value for name, value in each.items()})
+    return settings
+
+
+def placed(topology: Topology, simulated: bool) -> list[tuple[str, int]]:
+    """Returns the type, in lower case, and the index of each device of one process."""
+    specs = [DeviceSpec.from_string(name) for name in topology.devices]
+    if simulated:
+        return [("cpu", index) for index in range(len(specs))]
+    return [(str(spec.device_type).lower(), spec.device_index or 0) for spec in specs]
+
+
+class Strategy(abc.ABC):
+    """The part of the strategy contract that needs no framework.
+
+    Attributes:
+        num_replicas_in_sync: The replicas of all processes.
+        cluster_resolver: This process's task, on a multi-worker fixture.
+    """
+
+    def __init__(
+        self, num_replicas: int, local_ids: Sequence[int], resolver: ClusterResolver | None
+    ) -> None:
+        self.num_replicas_in_sync = num_replicas
+        self.cluster_resolver = resolver
+        self._local_ids = local_ids
+
+    def run(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Calls `fn` on each replica, with that replica's share of every per-replica argument."""
+        if not isinstance(args, list | tuple):
+            raise ValueError(f"args must be a list or a tuple, not {args!r}. Write args=(value,).")
+        return self._run(fn, tuple(args), dict(kwargs or {}))
+
+    def reduce(self, reduce_op: Any, value: Any, axis: int | None = None) -> Any:
+        """Returns the "SUM" or the "MEAN" of a nested value across replicas, and along `axis`."""
+        mean = _values.choose(_values.ReduceOp, reduce_op) is _values.ReduceOp.MEAN
+        return self._reduce(value, None if axis is None else operator.index(axis), mean)
+
+    def experimental_distribute_values_from_function(
+        self, value_fn: Callable[[ValueContext], Any]
+    ) -> Any:
+        """Returns a value that gives each replica what `value_fn` made for it."""
+        return self._distribute(
+            [value_fn(ValueContext(each, self.num_replicas_in_sync)) for each in self._local_ids]
+        )
+
+    @abc.abstractmethod
+    def _run(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any: ...
+
+    @abc.abstractmethod
+    def _reduce(self, value: Any, axis: int | None, mean: bool) -> Any: ...
+
+    @abc.abstractmethod
+    def _distribute(self, local_values: list[Any]) -> Any: ...
+
+
+def checked_axis(axis: int, shape: Sequence[int]) -> int:
+    """Returns an axis of one replica's value, counted from the front."""
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(
+            f"A replica's value has shape {tuple(shape)}, and so no axis {axis}. "
+            "For scalars, use reduce(axis=None) or test_util.gather."
+        )
+    return axis % len(shape)
+
+
+class NativeBackend(Backend):
+    missing_kinds = ("central_storage", "parameter_server")
+
+    def check_counterpart(self, topology: Topology) -> None:
+        super().check_counterpart(topology)
+        for name in topology.devices:
+            if DeviceSpec.from_string(name).job:
+                raise UnsupportedError(
+                    f"The {self.name} backend has no counterpart of a remote device, as {name} is."
+                )

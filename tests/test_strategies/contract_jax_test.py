@@ -1,0 +1,26 @@
+"""The contract of every backend, on JAX."""
+
+from absl.testing import absltest
+
+from strategies import strategy_combinations, test_util
+from tests import frameworks
+from tests.test_strategies import contract
+
+frameworks.check_installed("jax")
+BACKEND = strategy_combinations.jax_backend
+
+
+class CpuTest(contract.on(BACKEND, contract.CPU), test_util.TestCase):
+    pass
+
+
+class MultiWorkerTest(contract.on(BACKEND, contract.MULTI_WORKER), test_util.TestCase):
+    pass
+
+
+class SimulatedTest(contract.on(BACKEND, contract.SIMULATED), test_util.TestCase):
+    pass
+
+
+if __name__ == "__main__":
+    absltest.main()
