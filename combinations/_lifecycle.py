@@ -57,25 +57,31 @@ def _wrap_run(owner: Any) -> None:
     own = vars(owner).get("run")
 
     def run(self: Any, result: Any = None) -> Any:
-        proceed = own.__get__(self) if own else super(owner, self).run
-        method = getattr(type(self), self._testMethodName, None)
-        case = getattr(method, CASE, None)
-        outer = _case.running
-        if case is None or (outer is not None and outer.instance is self):
-            return proceed(result)
-        listener = getattr(result, unittest_run.LISTENER, None) or unittest_run.listener_of(result)
-        _case.running = this = Run(case, self)
-        try:
-            if listener:
-                return listener.run(this, _run_test_case, this, method, proceed, result)
-            return _run_test_case(this, method, proceed, result, heard=result is None)
-        finally:
-            _case.running = outer
-            if observe:
-                observe(this)
+        # Kept small: a local class travels to workers by value, with all that this refers to.
+        return _run(self, own.__get__(self) if own else super(owner, self).run, result)
 
     setattr(run, _WRAPS_RUN, True)
     owner.run = run
+
+
+def _run(test_case: Any, proceed: Callable[[Any], Any], result: Any) -> Any:
+    method = getattr(type(test_case), test_case._testMethodName, None)
+    case = getattr(method, CASE, None)
+    outer = _case.running
+    if case is None or (outer is not None and outer.instance is test_case):
+        return proceed(result)
+    listener = getattr(result, unittest_run.LISTENER, None) or unittest_run.listener_of(result)
+    if listener and not listener.start(case, test_case):
+        return result
+    _case.running = run = Run(case, test_case)
+    try:
+        return _run_test_case(run, method, proceed, result, bool(listener) or result is None)
+    finally:
+        _case.running = outer
+        if listener:
+            listener.stop(run)
+        elif observe:
+            observe(run)
 
 
 def _admit(run: Run) -> _gate.Placement | None:
@@ -103,7 +109,7 @@ def _refuse_unheard_options() -> None:
 
 
 def _run_test_case(
-    run: Run, method: Any, proceed: Callable[[Any], Any], result: Any, heard: bool = True
+    run: Run, method: Any, proceed: Callable[[Any], Any], result: Any, heard: bool
 ) -> Any:
     test_case = run.instance
     if getattr(method, "__unittest_skip__", False) or getattr(

@@ -4,11 +4,11 @@ import functools
 import os
 import pathlib
 import sys
-import time
 import traceback
 import unittest
 import weakref
 from collections.abc import Callable, Iterator
+from time import perf_counter  # Bound now, since tests mock the clock.
 from typing import Any
 
 from combinations import _labels, _options
@@ -97,6 +97,7 @@ class Listener:
         self._other_events: list[Event] = []
         self._unstarted: list[TestRecord] = []
         self._current: Any = None
+        self._since = 0.0
         self._succeeded: Any = None
         self._lines: list[str] = []
         self._chosen: set[Case] | None = None
@@ -122,23 +123,22 @@ class Listener:
             for owner in _loaded_classes():
                 self._labels(owner)  # Now, before a test can change a value.
 
-    def run(self, run: Run, proceed: Callable[..., Any], *args: Any) -> Any:
-        """Runs a case by calling `proceed`, unless it is not selected."""
-        if self._chosen is not None and run.case not in self._chosen:
-            return self._result
-        self._current = test = run.instance
+    def start(self, case: Case, test: unittest.TestCase) -> bool:
+        """Returns whether the case is selected. If so, `stop` must follow its run."""
+        if self._chosen is not None and case not in self._chosen:
+            return False
+        self._current, self._since = test, perf_counter()
+        return True
+
+    def stop(self, run: Run) -> None:
         index = len(self._cases)
-        start = time.perf_counter()
-        try:
-            return proceed(*args)
-        finally:
-            if self._succeeded is test or index in self._events:
-                self._seconds.append(time.perf_counter() - start)
-                self._cases.append(run.case)
-                self._owners.append(type(test))
-                if run.backend_name:
-                    self._backends[index] = (run.backend_name, run.simulated)
-            self._current = self._succeeded = None
+        if self._succeeded is run.instance or index in self._events:  # Else it was interrupted.
+            self._seconds.append(perf_counter() - self._since)
+            self._cases.append(run.case)
+            self._owners.append(type(run.instance))
+            if run.backend_name:
+                self._backends[index] = (run.backend_name, run.simulated)
+        self._current = self._succeeded = None
 
     def _listen(self) -> None:
         result = self._result
