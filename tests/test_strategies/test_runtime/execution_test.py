@@ -18,7 +18,7 @@ Pair = collections.namedtuple("Pair", ["left", "right"])
 
 class NamespaceTest(absltest.TestCase):
     def test_only_the_listed_names_are_public(self):
-        public = [name for name in vars(runtime) if not name.startswith("_")]
+        public = [name for name in vars(runtime) if name[0].isalpha()]  # pytest adds "@..." names.
         self.assertCountEqual(public, runtime.__all__)
         self.assertLen(public, 42)
 
