@@ -1,7 +1,6 @@
 """What the JAX and PyTorch adapters share: neither framework has strategies of its own."""
 
 import abc
-import dataclasses
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -59,7 +59,7 @@ class TorchBackend(_native.NativeBackend):
         torch.set_default_dtype(getattr(torch, dtype))
         if self.capture_state() != state:  # The call imports the compiler.
             torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
-        _group.restart_if_destroyed()
+        _group.restart_in_worker()
 
     def start_process(self) -> None:
         torch.seed()
@@ -67,7 +67,7 @@ class TorchBackend(_native.NativeBackend):
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1))
 
     def join_cluster(self, topology: Topology, simulated: bool, task: _task.Task) -> None:
-        _group.join_workers(_ranks.in_pool(topology, simulated, task.rank), task)
+        _group.join_workers(_ranks.in_pool(topology, simulated, task.rank), task.folder)
 
     def end_worker_case(self) -> None:
         _group.end_worker_case()

@@ -9,10 +9,10 @@ have come.
 
 import contextlib
 import datetime
-import itertools
 import os
 import re
 import sys
+import weakref
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -21,108 +21,139 @@ import torch
 import torch.distributed as dist
 
 from combinations import _case, _options
-from combinations._workers.task import Task
+from combinations._workers import task as _task
 from strategies._backends._torch._ranks import Rank
 
 __tracebackhide__ = True
 
-_CLOSING_SHAPE = (1, 1, 1, 1, 1, 1, 1)
+_CLOSING_SHAPE = (1,) * 7
 _MISMATCH = "Detected mismatch between collectives"
 _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|failed to pass monitoredB")
 _LOOPBACK = dict.fromkeys(
     ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo" if sys.platform == "linux" else "lo0"
 )
 
-# This process's place in a group that lasts, and the store through which its ranks meet.
-_rank: Rank | None = None
-_store: Any = None
-_starts = itertools.count()
-
 
 class LeftBehindError(RuntimeError):
-    """This rank called a collective after another had finished the test."""
+    """This rank called a collective after another had left the test."""
 
 
-def _start(rank: Rank, store: Any, **options: Any) -> None:
-    if rank.device.type == "cuda":
-        torch.cuda.set_device(rank.device)
-    if rank.count > 1:
-        dist.set_debug_level(dist.DebugLevel.DETAIL)
-    # A store keeps the addresses of a group that was destroyed.
-    fresh = dist.PrefixStore(f"combinations/{next(_starts) if rank.count > 1 else 0}", store)
+def _init(rank: Rank, store: Any, **options: Any) -> None:
     dist.init_process_group(
-        rank.transport, store=fresh, rank=rank.index, world_size=rank.count, **options
+        rank.transport, store=store, rank=rank.index, world_size=rank.count, **options
     )
 
 
-def join_workers(rank: Rank, task: Task) -> None:
-    global _rank, _store
+class _Member:
+    """This process, as a rank of a group that lasts."""
+
+    def __init__(self, rank: Rank, store: Any, **options: Any) -> None:
+        self.rank = rank
+        self._store = dist.PrefixStore("combinations", store)
+        self._options = options
+        self._starts = 0
+        self._closings = 0
+        self._saw_mismatch = False
+        self.start()
+
+    def start(self) -> None:
+        if self.rank.device.type == "cuda":
+            torch.cuda.set_device(self.rank.device)
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        self._starts += 1  # The store keeps the addresses of a group that was destroyed.
+        _init(self.rank, dist.PrefixStore(str(self._starts), self._store), **self._options)
+        self._world = weakref.ref(dist.group.WORLD)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the default group is still this one: a test may have destroyed it."""
+        return bool(dist.is_initialized()) and dist.group.WORLD is self._world()
+
+    def is_left_behind(self, error: BaseException) -> bool:
+        """Returns whether `error` came of meeting a peer's closing collective.
+
+        The message cannot tell: torch garbles a peer's collective that has another number of axes.
+        """
+        if _MISMATCH not in str(error) or self._saw_mismatch:
+            return False
+        self._saw_mismatch = not self._store.check([f"left/{self._closings}"])
+        return not self._saw_mismatch
+
+    def close(self, failed: bool = False) -> bool:
+        """Waits for every rank to leave the case, and returns whether any says that it failed."""
+        if not self.is_default:
+            return failed
+        if not self._saw_mismatch:  # Else a slower peer would take that mismatch for this one.
+            self._store.set(f"left/{self._closings}", "1")
+        self._closings, self._saw_mismatch = self._closings + 1, False
+        while True:
+            failures = torch.full(_CLOSING_SHAPE, int(failed), device=self.rank.wire)
+            try:
+                dist.all_reduce(failures)
+            except RuntimeError as error:
+                if _MISMATCH not in str(error):
+                    raise
+            else:
+                return bool(failures.item())
+
+
+_member: _Member | None = None
+
+
+def join_workers(rank: Rank, folder: str) -> None:
+    global _member
     os.environ.update(_LOOPBACK, RANK=str(rank.index), WORLD_SIZE=str(rank.count))
     os.environ["LOCAL_RANK"] = str(rank.device.index if rank.device.type == "cuda" else rank.index)
     # A file, since a TCPStore listens on every interface.
-    _rank, _store = rank, dist.FileStore(os.path.join(task.folder, "store"))
-    _start(rank, _store)
+    _member = _Member(rank, dist.FileStore(os.path.join(folder, "store")))
 
 
-def restart_if_destroyed() -> None:
-    """Many suites destroy the group in `tearDown`."""
-    if _rank and not dist.is_initialized():
-        _start(_rank, _store)
+def restart_in_worker() -> None:
+    """Many suites destroy the group in `tearDown`, and some start another."""
+    if _member and not _member.is_default:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        _member.start()
+
+
+def end_worker_case() -> None:
+    if _member:
+        _member.close()
 
 
 def worker_rank() -> Rank:
-    if _rank is None:
+    if _member is None:
         raise RuntimeError(
             "A PyTorch strategy with several replicas exists only in its workers, one for each. "
             "Give the fixture to the test through generate(combine(...))."
         )
-    return _rank
+    return _member.rank
 
 
 def join_torchrun(rank: Rank) -> None:
     """Starts the group that torchrun describes, unless the program has."""
-    global _store
-    if not dist.is_initialized():
+    global _member
+    if dist.is_initialized():
+        return
+    if _member:
+        _member.start()
+    else:
         timeout = datetime.timedelta(seconds=_options.TIMEOUT.value())
-        if _store is None:
-            _store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
-        _start(rank, _store, timeout=timeout)
+        store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
+        _member = _Member(rank, store, timeout=timeout)
 
 
 def is_caused_by_peer(error: BaseException) -> bool:
-    if isinstance(error, LeftBehindError) or _meets_closing(error):
+    if isinstance(error, LeftBehindError) or (_member and _member.is_left_behind(error)):
         return True
     return isinstance(error, RuntimeError) and bool(_PEER_LEFT.search(str(error)))
-
-
-def _meets_closing(error: BaseException) -> bool:
-    text = str(error)
-    return _MISMATCH in text and f"TensorShape={list(_CLOSING_SHAPE)}" in text
-
-
-def _close(rank: Rank, failed: bool) -> bool:
-    """Waits for every rank to leave the case, and returns whether any says that it failed."""
-    while True:
-        failures = torch.full(_CLOSING_SHAPE, int(failed), device=rank.wire)
-        try:
-            dist.all_reduce(failures)
-        except RuntimeError as error:
-            if _MISMATCH not in str(error):
-                raise
-        else:
-            return bool(failures.item())
-
-
-def end_worker_case() -> None:
-    if _rank and dist.is_initialized():
-        _close(_rank, failed=False)  # The pool collects the verdicts.
 
 
 @contextlib.contextmanager
 def _alone(rank: Rank) -> Iterator[None]:
     """A group of one, in this process. It does not last: another test may start its own."""
     with mock.patch.dict(os.environ, _LOOPBACK):
-        _start(rank, dist.HashStore())
+        _init(rank, dist.HashStore())
         try:
             yield
         finally:
@@ -131,21 +162,25 @@ def _alone(rank: Rank) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _in_step(rank: Rank) -> Iterator[None]:
+def _in_step(member: _Member) -> Iterator[None]:
     """Under torchrun no pool hands out the cases and collects the verdicts, so the ranks do."""
     run = _case.running
     assert run is not None
-    names = [""] * rank.count
-    dist.all_gather_object(names, f"{type(run.instance).__name__}.{run.case.test.name}{run.case}")
+    owner = "" if run.instance is None else f"{type(run.instance).__name__}."
+    names = [""] * member.rank.count
+    dist.all_gather_object(names, f"{owner}{run.case.test.name}{run.case.row.suffix}")
     if len(set(names)) > 1:
-        raise RuntimeError(f"The ranks are in different tests: {names}.")
+        raise RuntimeError(
+            f"The ranks are in different tests: {', '.join(names)}. Give each the same tests, "
+            "and look for an earlier error or skip in one rank's setUp."
+        )
     try:
         yield
     except BaseException:
-        _close(rank, failed=True)
+        member.close(failed=True)
         raise
-    if _close(rank, failed=False):
-        raise AssertionError("Another rank did not pass. See its output.")
+    if member.close():
+        raise AssertionError("Another rank did not pass this case. See its output.")
 
 
 @contextlib.contextmanager
@@ -156,14 +191,14 @@ def for_case(rank: Rank) -> Iterator[None]:
             stack.enter_context(torch.cuda.device(rank.device))
         if not dist.is_initialized():
             stack.enter_context(_alone(rank))
-        elif rank.count > 1 and _rank is None:
-            stack.enter_context(_in_step(rank))
+        elif _member and _member.is_default and _task.current() is None:
+            stack.enter_context(_in_step(_member))
         try:
             yield
         except RuntimeError as error:
-            if not _meets_closing(error):
+            if not (_member and _member.is_left_behind(error)):
                 raise
-            called = re.search(r"OpType=(\w+)", str(error))
+            called = re.search(r"OpType=([A-Z_]+)", str(error))
             raise LeftBehindError(
                 f"Rank {rank.index} called {called[1] if called else 'a collective'} after another "
                 "rank had left the test. Every rank must call the same collectives."
