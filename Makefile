@@ -21,7 +21,7 @@ lint: $(VENV)/.lint
 
 # The least that setup.py allows. It needs Python 3.10 or 3.11, for which that NumPy was built.
 test-oldest:
-	PIP_CONSTRAINT=requirements/oldest.txt $(MAKE) test VENV=.venv-oldest
+	PIP_CONSTRAINT="$(CURDIR)/requirements/oldest.txt" $(MAKE) test VENV=.venv-oldest
 
 benchmark: $(VENV)/.frameworks
 	$(BIN)/pip install -q -r requirements/peers.txt

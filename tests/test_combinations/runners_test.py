@@ -104,7 +104,8 @@ class RunnersTest(parameterized.TestCase):
     def test_each_spelling_of_an_option(self, runner, args):
         done = user_runs.run(CLASS, runner, args)
         self.assertEqual(done.code, 0, done.output)
-        self.assertRegex(done.output, r"6 passed|Ran 6 tests.*\n\nOK\n")
+        # pytest 8 runs a file twice if it is named twice.
+        self.assertRegex(done.output, r"\n(6|12) passed in|Ran 6 tests.*\n\nOK\n")
 
     def test_absl_shards_filters_and_writes_xml(self):
         def names(args=(), **env):
@@ -128,7 +129,7 @@ class RunnersTest(parameterized.TestCase):
 
     def test_a_function_outside_pytest_warns_that_it_will_not_run(self):
         source = "import combinations\n@combinations.generate([{}])\ndef test_alone(): pass"
-        self.assertRegex(user_runs.run(source).output, "user_test.py:2: .*only pytest will run")
+        self.assertRegex(user_runs.run(source).output, "user_test.py:[23]: .*only pytest will run")
 
 
 if __name__ == "__main__":
