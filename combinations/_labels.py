@@ -13,12 +13,16 @@ _MAX_LENGTH = 80
 _BARE = re.compile(r"(?!(True|False|None|nan|inf|[-+.\d][-+.\dej]*)\Z)[\w/.+-][\w/.:+-]*")
 
 
+def printable(text: str) -> str:
+    """Escapes what would break a line, or steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def _label(value: Any, text: str) -> str:
     if isinstance(value, str):
         line = text if _BARE.fullmatch(text) else repr(text)
     else:
-        line = " ".join(_text.without_addresses(text).split()) or type(value).__name__
-        line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+        line = printable(" ".join(_text.without_addresses(text).split())) or type(value).__name__
     return line if len(line) <= _MAX_LENGTH else line[: _MAX_LENGTH - 3] + "..."
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from absl import flags
 
-from combinations import _body, _case, _gate, _options
+from combinations import _body, _case, _enter, _gate, _options
 from combinations._case import CASE, Case, Run
 from combinations._report import unittest_run
 from combinations._workers import task
@@ -75,6 +75,10 @@ def _run(test_case: Any, proceed: Callable[[Any], Any], result: Any) -> Any:
         return result
     _case.running = run = Run(case, test_case)
     try:
+        if listener and case.test.plain and not hasattr(method, "patchings"):
+            run.admitted = flags.FLAGS.is_parsed() and not _gate.program_kind()
+            if run.admitted:
+                return proceed(result)
         return _run_test_case(run, method, proceed, result, bool(listener) or result is None)
     finally:
         _case.running = outer
@@ -164,7 +168,12 @@ def call(
 ) -> Any:
     """Does what calling a generated method or function does."""
     outer = _case.running
-    if outer and outer.admitted and outer.instance is instance and outer.case.extends(case):
+    if (
+        outer
+        and outer.admitted
+        and outer.instance is instance
+        and (outer.case is case or outer.case.extends(case))
+    ):
         return _descend(outer, case, extra, given)
     _case.running = run = Run(case, instance)
     try:
@@ -206,6 +215,8 @@ def _call_afresh(run: Run, extra: tuple[Any, ...], given: Mapping[str, Any]) -> 
 def _descend(run: Run, case: Case, extra: tuple[Any, ...], given: Mapping[str, Any]) -> Any:
     """Calls down through the decorators above `generate`, to the body."""
     try:
+        if getattr(case.entry, "between", True) is None:  # Bare `generate`: nothing to call.
+            return _enter.call_body(run, extra, given)
         args = extra if run.instance is None else (run.instance, *extra)
         result = case.entry(*args, **given)
         if result is not None:

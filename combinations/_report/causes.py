@@ -20,7 +20,7 @@ Cause = frozenset[Value]
 Explanation = frozenset[Cause]
 
 MAX_EXPLANATIONS = 20
-_MAX_COST = 16
+_MAX_COST = 200
 _MAX_STEPS = 200_000
 _MAX_BOXES = 2_000
 
@@ -68,7 +68,7 @@ class Search:
         Raises:
             TooHardError: If it cannot tell.
         """
-        for cost in range(1, max(_MAX_COST, len(self.keys)) + 1):
+        for cost in range(1, _MAX_COST + 1):
             found: dict[Explanation, None] = {}
             for explanation in self._covers(self.failures, cost):
                 found[explanation] = None

@@ -59,8 +59,10 @@ def explain(cases: Sequence[CaseRecord]) -> str | None:
 
 def _says_something(explanation: Explanation, search: Search) -> bool:
     """False for what would only list the failures one by one, or is too long to read."""
-    groups = _groups(explanation, search)
-    return len(groups) == 1 or (len(groups) <= _MAX_GROUPS and any(n > 1 for _, n in groups))
+    groups = len(_groups(explanation, search))
+    if any(search.having(cause).bit_count() > 1 for cause in explanation):
+        return groups <= _MAX_GROUPS
+    return groups == 1 and len(explanation) <= _MAX_LABELS
 
 
 def _box(cause: Cause, search: Search) -> Box:

@@ -223,9 +223,9 @@ function showTests() {
 }
 
 function verdict() {
-  if (report.events.some(isBad) || report.tests.some((test) => test.cases.some(isBad))) {
-    return ["failed", "✗ Failed"];
-  }
+  const bad = [...report.events, ...report.tests.flatMap((test) => test.cases)].filter(isBad);
+  if (bad.some(({ outcome }) => outcome !== "unexpected_success")) return ["failed", "✗ Failed"];
+  if (bad.length) return ["unexpected_success", "? Unexpected success"];
   if (report.warnings.length) return ["partial", "Incomplete"];
   return report.tests.some((test) => test.ran) ? ["passed", "✓ Passed"] : ["partial", "Nothing ran"];
 }

@@ -130,7 +130,7 @@ class Outcomes:
         self._started, self._shard = destination.now(), destination.shard()
         self._path = destination.of_this_run()
         self._selection = _options.SELECT.value()
-        self._settings = rerun.settings()
+        self._commands = rerun.Commands(self._folder)
         self._running: dict[tuple[Any, str], _Progress] = {}
         self._tests: list[TestRecord] = []
         self._other_events: list[Event] = []
@@ -181,7 +181,7 @@ class Outcomes:
         command = None
         if outcome in record.BAD:
             node = "::".join([about["file"], *about["classes"], about["name"]])
-            command = rerun.python(["-m", "pytest", *self._setup_arguments(), node], self._settings)
+            command = self._commands.python("-m", "pytest", *self._setup_arguments(), node)
         case = CaseRecord(
             name=about["name"],
             position=about["position"],

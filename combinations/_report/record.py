@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import types
 import typing
 from collections.abc import Iterable, Iterator
@@ -142,7 +143,9 @@ def from_json(text: str | bytes) -> Report:
 
 def _read(kind: Any, data: Any, path: str) -> Any:
     """Returns `data` as the annotated type `kind`."""
-    if type(data) is kind or (kind is float and type(data) is int):
+    if kind is float and type(data) in (int, float) and 0 <= data < math.inf:
+        return data
+    if type(data) is kind is not float:
         return data
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):

@@ -1,11 +1,11 @@
 """Builds the shell command that runs one case again, from the folder where the run began."""
 
+import functools
 import glob
 import os
 import pathlib
 import shlex
 import sys
-from collections.abc import Sequence
 
 from absl import flags
 
@@ -24,37 +24,55 @@ def file_of(owner: type, folder: str) -> str:
     return relative(file, folder) if file else owner.__module__
 
 
-def settings() -> list[str]:
-    """Returns NAME=value for each given option that bears on a case's outcome."""
-    return [
-        f"{option.variable}={shlex.quote(option.text())}"
-        for option in _options.OPTIONS
-        if option not in (_options.SELECT, _options.REPORT) and option.text()
-    ]
+class Commands:
+    """Made when a run starts, before a test can change the environment."""
 
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._options = {
+            option.variable: option.text()
+            for option in _options.OPTIONS
+            if option not in (_options.SELECT, _options.REPORT) and option.text()
+        }
+        self._environment = dict(os.environ)
 
-def python(arguments: Sequence[str], variables: Sequence[str]) -> str:
-    return " ".join([*variables, shlex.join([sys.executable, *arguments])])
+    def python(self, *arguments: str, root: str = "") -> str:
+        """Returns the command that runs Python with this run's options, and `root` on its path."""
+        path = os.pathsep.join(filter(None, [root, self._environment.get("PYTHONPATH")]))
+        variables = {**self._options, "PYTHONPATH": path}
+        settings = [f"{name}={shlex.quote(text)}" for name, text in variables.items() if text]
+        return " ".join([*settings, shlex.join([self._program, *arguments])])
 
+    def of_method(self, owner: type, method: str) -> str:
+        """Returns the command for a case that absltest or unittest ran."""
+        module = sys.modules.get(owner.__module__)
+        spec = getattr(module, "__spec__", None)
+        name = f"{owner.__qualname__}.{method}"
+        by_name = getattr(module, owner.__qualname__, None) is owner and "." not in method
+        pattern = f"*.{glob.escape(name)}"
+        if target := self._environment.get("TEST_TARGET"):  # Bazel's sandbox will be gone.
+            settings = [f"--test_env={name}={text}" for name, text in self._options.items()]
+            settings += [f"--test_arg={flag}" for flag in _own_flags()]
+            only = f"--test_filter={shlex.quote(pattern)}"  # absl splits it as a shell does.
+            return shlex.join(["bazel", "test", target, only, *settings])
+        if owner.__module__ == "__main__":
+            program = ["-m", spec.name] if spec else [file_of(owner, self._folder)]
+            past_absl = ["--"] * ("helpfull" in flags.FLAGS)  # Only `app.run` defines that flag.
+            only_this = [name] if by_name else [*past_absl, "-k", pattern]
+            return self.python(*program, *_own_flags(), *only_this)
+        root = "."
+        if spec and spec.origin:  # `unittest discover` puts the folder it searches on the path.
+            depth = spec.name.count(".") + bool(spec.submodule_search_locations)
+            root = relative(pathlib.Path(spec.origin).parents[depth], self._folder)
+        only_this = [f"{owner.__module__}.{name}"] if by_name else ["-k", pattern, owner.__module__]
+        return self.python("-m", "unittest", *only_this, root="" if root == "." else root)
 
-def of_method(owner: type, method: str, folder: str, variables: Sequence[str]) -> str:
-    """Returns the command for a case that absltest or unittest ran."""
-    module = sys.modules.get(owner.__module__)
-    spec = getattr(module, "__spec__", None)
-    name = f"{owner.__qualname__}.{method}"
-    by_name = getattr(module, owner.__qualname__, None) is owner and "." not in method
-    pattern = f"-k=*.{glob.escape(name)}"
-    if owner.__module__ == "__main__":
-        program = ["-m", spec.name] if spec else [file_of(owner, folder)]
-        return python([*program, *_own_flags(), name if by_name else pattern], variables)
-    if spec and spec.origin:
-        # `unittest discover` puts the folder that it searches on the path.
-        depth = spec.name.count(".") + bool(spec.submodule_search_locations)
-        root = relative(pathlib.Path(spec.origin).parents[depth], folder)
-        if root != ".":
-            variables = [*variables, f"PYTHONPATH={shlex.quote(root)}${{PYTHONPATH:+:$PYTHONPATH}}"]
-    target = [f"{owner.__module__}.{name}"] if by_name else [pattern, owner.__module__]
-    return python(["-m", "unittest", *target], variables)
+    @functools.cached_property
+    def _program(self) -> str:
+        import shutil  # Slow to import, and seldom needed.
+
+        on_path = shutil.which("python", path=self._environment.get("PATH", ""))
+        return "python" if on_path == sys.executable else sys.executable
 
 
 def _own_flags() -> list[str]:

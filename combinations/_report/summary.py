@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from combinations import _labels
 from combinations._report.record import BAD, CaseRecord, Outcome, Report, TestRecord
 
 _WORDS: dict[Outcome, tuple[str, str]] = {
@@ -71,7 +72,8 @@ def lines(report: Report, tail: str = "") -> list[str]:
     """Returns the summary. `tail` ends its first line, which is all that a clean run has."""
     cases = list(report.cases())
     first = headline_of(cases) + " The run stopped early." * (not report.complete)
-    return [f"combinations: {first}{tail}", *map(_one_line, _details(report, cases))]
+    details = [f"  {line}" for line in _details(report, cases)]
+    return [_labels.printable(line) for line in [f"combinations: {first}{tail}", *details]]
 
 
 def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
@@ -103,8 +105,3 @@ def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
 def _short_names(tests: Sequence[TestRecord]) -> Mapping[tuple[str, str], str]:
     uses = collections.Counter(test.name for test in tests)
     return {(t.file, t.name): f"{t.file}::" * (uses[t.name] > 1) + t.name for t in tests}
-
-
-def _one_line(text: str) -> str:
-    """Indents a line, and keeps users' text from steering the terminal."""
-    return "  " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -86,7 +86,7 @@ class Listener:
         self._result = result
         self._folder, self._started = os.getcwd(), destination.now()
         self._shard = destination.shard()
-        self._settings = rerun.settings()
+        self._commands = rerun.Commands(self._folder)
         self._labels = functools.cache(_labels.of_class)
         # One item for each case. Tuples would keep the garbage collector busy.
         self._cases: list[Case] = []
@@ -213,7 +213,7 @@ class Listener:
                 _Notice(self._selection.refusal(cause)).run(self._result)
                 return
             # Since Python 3.12, a run without even a skip fails.
-            _Notice(unittest.SkipTest("The selected cases are in other shards.")).run(self._result)
+            _Notice(unittest.SkipTest("No case of this shard is selected.")).run(self._result)
         if self._path or self._events or self._other_events or not complete:
             self._tell(self._report(complete))
         elif self._cases:  # All passed: there is no need to label their values.
@@ -262,7 +262,7 @@ class Listener:
         backend, simulated = self._backends.get(index, (None, False))
         command = None
         if outcome in record.BAD:
-            command = rerun.of_method(owner, case.name, self._folder, self._settings)
+            command = self._commands.of_method(owner, case.name)
         return CaseRecord(
             name=case.name,
             position=labels.positions[case],

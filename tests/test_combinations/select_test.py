@@ -1,0 +1,183 @@
+"""The select option runs the cases that have some values, and refuses to match nothing."""
+
+import enum
+import re
+
+import numpy as np
+from absl.testing import absltest, parameterized
+
+from combinations import NamedObject, combine, generate, lazy
+from tests import suites, user_runs
+
+
+class Colour(enum.Enum):
+    RED = 1
+    BLUE = 2
+
+
+def select(selection, matrix):
+    """Returns the outcome, and the combinations that ran."""
+    ran = []
+
+    class Case(parameterized.TestCase):
+        @generate(matrix)
+        def test(self, **values):
+            ran.append(values)
+
+    return suites.run(Case, select=selection), ran
+
+
+class MatchTest(parameterized.TestCase):
+    @parameterized.parameters(
+        ("kind=a", ["a1", "a2", "a10"]),
+        ("kind=a,depth=1", ["a1"]),
+        ("depth=1,kind=c,depth=10", ["c1", "c10"]),
+        ("kind=a,c,depth=2", ["a2", "c2"]),
+        (" KIND = B , Depth == 2 ,", ["b2"]),
+    )
+    def test_keys_mean_and_and_a_repeated_key_means_or(self, selection, expected):
+        outcome, ran = select(selection, combine(kind=["a", "b", "c"], depth=[1, 2, 10]))
+        self.assertCountEqual([f"{row['kind']}{row['depth']}" for row in ran], expected)
+        self.assertEqual(outcome.counts, {"passed": len(expected)})
+
+    @parameterized.parameters(
+        ("-1", [-1, 1]),
+        ("1", [1, "1", 1.0, True]),
+        ("'1'", ["1", 1]),
+        ("1", ["1", "10"]),
+        ("1e-3", [0.001, 0.01]),
+        ("true", [True, False, 1]),
+        ("none", [None, "x"]),
+        ("a", ["a", "A"]),
+        ("(2,3)", [(2, 3), (23,)]),
+        ("{'a': 1, 'b': 2}", [{"a": 1, "b": 2}, {"a": 1}]),
+        ("'a,b=c'", ["a,b=c", "a"]),
+        ("a=b", ["a=b", "a"]),
+        ("it's", ["it's", "its"]),
+        ("''", ["", " "]),
+        ("a b", ["a b", "ab"]),
+        ("/gpu:0", ["/gpu:0", "/gpu:1"]),
+        ("float32", [np.float32, np.float64]),
+        ("red", [Colour.RED, Colour.BLUE]),
+        ("relu", [NamedObject("Relu", abs), NamedObject("Relu6", abs)]),
+        ("x" * 300 + "a", ["x" * 300 + "a", "x" * 300 + "b"]),
+    )
+    def test_a_value_as_people_type_it_picks_the_first(self, text, values):
+        _, ran = select(f"typed={text}", combine(typed=values))
+        self.assertLen(ran, 1)
+        self.assertIs(ran[0]["typed"], values[0])
+
+    def test_values_that_look_alike_are_numbered(self):
+        _, ran = select(
+            "f=<function <lambda>> #2", combine(f=[eval("lambda: 1"), eval("lambda: 2")])
+        )
+        self.assertEqual([row["f"]() for row in ran], [2])
+
+    def test_a_case_that_is_left_out_builds_nothing(self):
+        matrix = combine(made=[lazy("Good", lambda: 1), lazy("Bad", lambda: 1 / 0)])
+        outcome, ran = select("made=Good", matrix)
+        self.assertEqual((outcome.counts, ran), ({"passed": 1}, [{"made": 1}]))
+
+    def test_a_case_without_the_key_is_left_out(self):
+        self.assertEqual(select("some=1", [{"some": 1}, {"other": 1}])[1], [{"some": 1}])
+
+    @parameterized.parameters(
+        ("lfet=1", "No test has the key 'lfet'"),
+        ("left=3", "No case has left=3. Its values are: 1, 2."),
+        ("left=1,left=3", "No case has left=3"),
+        ("left=1,right=2", "no case has them together"),
+        ("left", "Give key=value"),
+        ("left=", "Give key=value"),
+        ("=1", "Give key=value"),
+        (",", "Give key=value"),
+    )
+    def test_a_bad_selection_is_one_error_and_nothing_runs(self, selection, words):
+        outcome, ran = select(selection, [{"left": 1, "right": 1}, {"left": 2, "right": 2}])
+        self.assertEqual((outcome.counts, ran), ({"errors": 1}, []))
+        self.assertIn(words, outcome.text)
+
+
+FILE = """
+from absl.testing import absltest, parameterized
+from combinations import combine, generate
+
+class First(parameterized.TestCase):
+    @generate(combine(x=[1, 2, 3]))
+    def test_x(self, x):
+        assert x == 2
+
+class Second(parameterized.TestCase):
+    @generate(combine(y=[1, 2]))
+    def test_y(self, y):
+        assert False
+
+if __name__ == "__main__":
+    absltest.main()
+"""
+FUNCTIONS = """
+from combinations import combine, generate
+
+@generate(combine(x=[1, 2]))
+def test_function(x):
+    assert x == 2
+
+class TestPlain:
+    @generate(combine(x=[1, 2]))
+    def test_method(self, x):
+        assert x == 2
+
+def test_ordinary():
+    pass
+"""
+RUNNERS = ("absltest", "unittest", "pytest", "xdist")
+
+
+def run(runner, selection, args=(), source=FILE, **env):
+    return user_runs.run(source, runner, args, {"COMBINATIONS_SELECT": selection, **env})
+
+
+class RunnersTest(parameterized.TestCase):
+    @parameterized.parameters(
+        ("absltest", ["--combinations_select=x=2"], "Ran 1 test "),
+        ("xdist", ["--combinations-select", "x=2"], "\n1 passed"),
+    )
+    def test_a_flag_beats_the_environment(self, runner, args, words):
+        done = run(runner, "x=1", args)
+        self.assertEqual(done.code, 0, done.output)
+        self.assertIn(words, done.output)
+
+    def test_pytest_deselects_and_leaves_ordinary_tests_alone(self):
+        self.assertIn("3 passed, 2 deselected", run("pytest", "x=2", source=FUNCTIONS).output)
+
+    @parameterized.parameters(*RUNNERS)
+    def test_an_unknown_key_fails_the_run(self, runner):
+        done = run(runner, "z=1")
+        self.assertNotEqual(done.code, 0)
+        self.assertEqual(done.output.count("No test has the key 'z'. The keys are: x, y."), 1)
+        self.assertNotRegex(done.output, "INTERNALERROR|AssertionError")
+
+    @parameterized.parameters("unittest", "pytest")
+    def test_a_filter_that_leaves_no_selected_case_fails_the_run(self, runner):
+        done = run(runner, "x=2", ["-k", "test_y"])
+        self.assertNotEqual(done.code, 0)
+        self.assertIn("none of those that this run was asked for", done.output)
+
+    def test_one_shard_may_match_nothing_but_a_bad_selection_fails_each(self):
+        def shards(selection):
+            env = {"TEST_TOTAL_SHARDS": "2"}
+            return [run("absltest", selection, TEST_SHARD_INDEX=index, **env) for index in "01"]
+
+        good = shards("x=2")
+        self.assertEqual([done.code for done in good], [0, 0])
+        endings = [re.search(r"\nOK.*", done.output)[0] for done in good]
+        self.assertEqual(endings, ["\nOK (skipped=1)", "\nOK"])
+        self.assertEqual([done.code for done in shards("x=4")], [1, 1])
+
+    def test_pytest_without_the_plugin_does_not_ignore_it(self):
+        done = run("pytest", "x=2", ["-p", "no:combinations"], FILE + FUNCTIONS)
+        self.assertIn("9 failed, 1 passed", done.output)
+        self.assertIn("-p combinations._pytest_plugin", done.output)
+
+
+if __name__ == "__main__":
+    absltest.main()

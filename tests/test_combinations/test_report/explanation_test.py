@@ -1,0 +1,136 @@
+"""The explanation names the fewest values, and does not guess."""
+
+import itertools
+import random
+
+from absl.testing import absltest, parameterized
+
+from combinations import cover
+from combinations._report import causes
+from combinations._report.explanation import explain
+from tests.test_combinations.test_report.records import case, cases, product
+
+KERNEL = product(dtype=["f16", "f32", "f64"], fused=[False, True], rank=[1, 2, 3, 4], pad="abc")
+
+
+class WordsTest(parameterized.TestCase):
+    @parameterized.parameters(
+        (lambda **_: False, None),
+        (lambda **_: True, "72 cases failed and none passed, so no value stands out"),
+        (lambda rank, **_: rank == 3, "all 18 failures have rank=3"),
+        (
+            lambda dtype, fused, **_: dtype == "f16" and fused,
+            "all 12 failures have dtype=f16, fused=True",
+        ),
+        (
+            lambda rank, fused, **_: rank > 2 and fused,
+            "all 18 failures have fused=True, rank=3 or 4",
+        ),
+        (
+            lambda dtype, fused, rank, pad: (dtype == "f16" and fused) or rank == 4,
+            "27 failures in 2 groups: 18 have rank=4; 12 have dtype=f16, fused=True",
+        ),
+        (
+            lambda **row: row == KERNEL[5],
+            "the only failure has dtype=f16, fused=False, rank=2, pad=c",
+        ),
+        (
+            lambda **row: row == KERNEL[5] or row["dtype"] == "f64",
+            "25 failures in 2 groups: 24 have dtype=f64; "
+            "1 has dtype=f16, fused=False, rank=2, pad=c",
+        ),
+        (
+            lambda **row: KERNEL.index(row) % 7 == 0,
+            "no few values were found to separate its 11 failures from its passes",
+        ),
+        (
+            lambda **row: KERNEL.index(row) % 7 == 0 or row["dtype"] == "f64",
+            "24 of 31 failures have dtype=f64; no few values were found to separate the rest",
+        ),
+    )
+    def test_a_full_product(self, fails, line):
+        self.assertEqual(explain(cases(KERNEL, fails)), line)
+
+    def test_keys_that_vary_together_cannot_be_told_apart(self):
+        rows = [{"device": d, "replicas": r, "x": x} for d, r in ("c1", "g2") for x in range(3)]
+        self.assertEqual(
+            explain(cases(rows, lambda device, **_: device == "g")),
+            "2 explanations fit its 3 failures equally, and these cases cannot tell them apart: "
+            "(device=g); (replicas=2)",
+        )
+
+    @parameterized.parameters((4, 3), (13, 3), (100, 2))
+    def test_one_failure_in_a_sparse_matrix_is_not_guessed_at(self, keys, values):
+        rows = cover({f"k{number}": list(range(values)) for number in range(keys)})
+        line = explain(cases(rows, lambda **row: row == rows[3]))
+        self.assertRegex(line, r"^\d+( or more)? explanations fit its failure equally")
+
+    def test_the_same_values_pass_and_fail(self):
+        both = [case({"x": 1}), case({"x": 1}, "failed"), case({"x": 2})]
+        self.assertStartsWith(explain(both), "no few values")
+
+    def test_parity_has_no_explanation(self):
+        rows = product(a=[0, 1], b=[0, 1], c=[0, 1])
+        self.assertStartsWith(explain(cases(rows, lambda a, b, c: a ^ b ^ c)), "no few values")
+
+    def test_skips_and_expected_failures_are_no_evidence(self):
+        outcomes = {"11": "error", "12": "skipped", "13": "expected_failure", "21": "passed"}
+        mixed = [case(dict(zip("ab", key, strict=True)), each) for key, each in outcomes.items()]
+        self.assertEqual(explain(mixed), "the only failure has a=1")
+
+    def test_an_absent_key(self):
+        rows = [{"x": x, **more} for x in (1, 2) for more in ({}, {"y": 1}, {"y": 2})]
+        line = explain(cases(rows, lambda **row: "y" not in row))
+        self.assertEqual(line, "both failures have no y")
+
+    def test_a_long_run_of_values_in_a_large_matrix(self):
+        rows = product(size=range(1000), fused=[False, True], x=range(10))
+        self.assertEqual(
+            explain(cases(rows, lambda size, fused, x: size >= 500 and fused)),
+            "all 5,000 failures have size=500 or 501 or 502 or 503 or 504 or 505 or 506 or 507 or "
+            "492 more, fused=True",
+        )
+
+    def test_noise_in_a_large_matrix_ends_with_no_answer(self):
+        chance = random.Random(0)
+        rows = product(**{key: range(3) for key in "abcdefgh"})
+        self.assertStartsWith(explain(cases(rows, lambda **_: chance.random() < 0.4)), "no few")
+
+
+def by_brute_force(failures, passes):
+    """Returns every cheapest explanation."""
+
+    def has(row, cause):
+        return cause <= row.items()
+
+    candidates = {
+        frozenset(values)
+        for row in failures
+        for size in range(1, len(row) + 1)
+        for values in itertools.combinations(row.items(), size)
+        if not any(has(each, set(values)) for each in passes)
+    }
+    covers = [
+        frozenset(chosen)
+        for count in range(1, len(failures) + 1)
+        for chosen in itertools.combinations(candidates, count)
+        if all(any(has(row, cause) for cause in chosen) for row in failures)
+    ]
+    least = min(sum(map(len, each)) for each in covers)
+    return {each for each in covers if sum(map(len, each)) == least}
+
+
+class SearchTest(absltest.TestCase):
+    def test_it_agrees_with_brute_force(self):
+        chance = random.Random(1)
+        for _ in range(150):
+            rows = chance.sample(product(a="xyz", b="xy", c="xyz", d="xy"), chance.randint(4, 20))
+            count = chance.randint(1, 3)
+            expected = by_brute_force(rows[:count], rows[count:])
+            found = causes.Search(rows[:count], rows[count:]).cheapest()
+            self.assertContainsSubset(found, expected, rows)
+            self.assertLen(found, min(len(expected), causes.MAX_EXPLANATIONS), rows)
+
+
+if __name__ == "__main__":
+    absltest.main()

@@ -1,0 +1,222 @@
+"""The summary agrees with each runner, and its command really reruns a case."""
+
+import collections
+import pathlib
+import re
+import subprocess
+import tempfile
+import textwrap
+
+from absl.testing import absltest, parameterized
+
+from combinations._report import summary
+from tests import user_runs
+from tests.test_combinations.test_report import records
+
+HEAD = """
+import os, unittest
+from absl.testing import absltest, parameterized
+from combinations import combine, generate, mark
+from strategies import strategy_combinations as fixtures
+"""
+MAIN = """
+if __name__ == "__main__":
+    absltest.main()
+"""
+EVERYTHING = f"""{HEAD}
+class Kernel(parameterized.TestCase):
+    @generate(combine(dtype=["f16", "f32"], fused=[False, True], rank=[1, 2, 3]))
+    def test_kernel(self, dtype, fused, rank):
+        self.assertFalse(dtype == "f16" and fused)
+
+    @generate(combine(x=[1, 2, 3]))
+    def test_subtests(self, x):
+        for i in range(3):
+            with self.subTest(i=i):
+                if x == 3 and i:
+                    self.skipTest("a part")
+                self.assertFalse(x == 2 and i)
+
+    @generate(mark(combine(x=[1, 2]), unittest.expectedFailure))
+    def test_expected(self, x):
+        assert x == 1
+
+    @generate(combine(s=[fixtures.tpu_strategy], mode=["graph", "eager"]))
+    def test_tpu(self, s):
+        pass
+
+    @generate(combine(num_workers=2, x=[1, 2]))
+    def test_workers(self, x):
+        assert x == 1
+
+class Fixtures(parameterized.TestCase):
+    def setUp(self):
+        assert "x_1" not in self.id()
+
+    def tearDown(self):
+        if "x_2" in self.id():
+            raise OSError
+
+    @generate(combine(x=[1, 2, 3]))
+    def test_fixtures(self, x):
+        assert x != 2
+
+class NoData(parameterized.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        raise unittest.SkipTest("no data")
+
+    @generate(combine(x=[1, 2]))
+    def test_never(self, x):
+        pass
+{MAIN}"""
+FUNCTIONS = f"""{HEAD}
+import pytest
+
+@pytest.fixture
+def broken():
+    raise OSError
+
+@generate(combine(x=[1, 2]))
+def test_fixture(x, broken):
+    pass
+
+@pytest.mark.parametrize("z", ["a", "b"])
+@generate(combine(x=[1, 2], mode="eager"))
+def test_both(x, z):
+    assert z == "a"
+
+class TestPlain:
+    @generate(mark(combine(x=[1, 2]), pytest.mark.xfail) + mark(combine(x=3), pytest.mark.skip))
+    def test_marks(self, x):
+        assert x == 1
+"""
+# Each runner's words for an outcome, and the summary's.
+WORDS = {
+    "passed": "passed",
+    "failed|failures": "failed",
+    "errors?": "error",
+    "skipped": "skipped",
+    "xfailed|expected failures?": "expected",
+    "xpassed|unexpected success(?:es)?": "unexpected",
+}
+
+
+def tally(text):
+    text = re.sub(r"([a-z][a-z ]*)=(\d+)", r"\2 \1", text)
+    counts = collections.Counter()
+    for pattern, name in WORDS.items():
+        counts[name] += sum(map(int, re.findall(rf"(\d+) (?:{pattern})\b", text)))
+    return +counts
+
+
+def line(output, start):
+    return "".join(re.findall(rf"(?m)^ *{start}(.*)", output))
+
+
+class CountsTest(parameterized.TestCase):
+    @parameterized.parameters("absltest", "unittest", "pytest", "xdist")
+    def test_every_kind_of_outcome(self, runner):
+        output = user_runs.run(EVERYTHING, runner).output
+        ours = tally(line(output, "The runner counts") + line(output, "Outside these"))
+        theirs = tally(output.splitlines()[-1])
+        if runner in ("absltest", "unittest"):
+            self.assertIn("combinations: 24 cases: 12 passed, 6 failed, 1 error, 3 skipped", output)
+            self.assertIn("Ran 24 tests", output)
+            del ours["passed"]
+        self.assertEqual(ours, theirs, output)
+        self.assertEqual(output.count("combinations: "), 1)
+        for words in (
+            "Kernel.test_kernel: all 3 failures have dtype=f16, fused=True\n",
+            "Kernel.test_subtests: the only failure has x=2\n",
+            "Kernel.test_workers: the only failure has x=2\n",
+            "Fixtures.test_fixtures: both failures have x=1 or 2\n",
+            "  2 skipped: Needs a local TPU",
+            "  No case ran: Kernel.test_tpu, NoData.test_never\n",
+        ):
+            self.assertIn(words, output)
+
+    def test_functions_fixtures_and_marks(self):
+        output = user_runs.run(FUNCTIONS, "pytest").output
+        self.assertEqual(tally(line(output, "combinations:")), tally(output.splitlines()[-1]))
+        self.assertIn("9 cases: 2 passed, 2 failed, 2 errors, 1 skipped, 1 expected", output)
+        self.assertIn("Backend: numpy.", output)
+        self.assertIn("test_both: both failures have z=b\n", output)
+
+    def test_a_case_that_kills_its_xdist_worker_is_a_failure(self):
+        source = f"{HEAD}@generate(combine(x=[1, 2]))\ndef test(x):\n    x == 2 and os._exit(1)"
+        output = user_runs.run(source, "pytest", ["-n", "1"]).output
+        self.assertIn("2 cases: 1 passed, 1 failed.\n  test: the only failure has x=2", output)
+
+    @parameterized.parameters("absltest", "pytest")
+    def test_a_clean_run_adds_one_line_which_counts_simulated_cases_apart(self, runner):
+        source = f"""{HEAD}
+class Case(parameterized.TestCase):
+    @generate(combine(s=[fixtures.tpu_strategy, fixtures.one_device_strategy]))
+    def test(self, s): pass
+{MAIN}"""
+        output = user_runs.run(source, runner, env={"COMBINATIONS_SIMULATE": "1"}).output
+        self.assertRegex(
+            output,
+            r"\ncombinations: 2 cases: 2 passed. Of these, on simulated devices: 1 passed. "
+            r"Backend: numpy.\n(-----|2 passed in)",
+        )
+
+    def test_pytest_without_generated_cases_adds_nothing(self):
+        self.assertNotIn("combinations", user_runs.run("def test(): assert 0", "pytest").output)
+
+    def test_users_text_cannot_steer_the_terminal_or_flood_it(self):
+        skips = [records.case({"x": n}, "skipped", text=f"\x1b[2J\n{n}" * 999) for n in range(50)]
+        lines = summary.lines(records.report({"test": skips}))
+        self.assertTrue(all(each.isprintable() and len(each) < 500 for each in lines))
+        self.assertEqual(lines[11:], ["  40 skipped for 40 other reasons.", "  No case ran: test"])
+
+
+AWKWARD = f"""{HEAD}
+from absl import flags
+LEVEL = flags.DEFINE_string("level", "", "")
+
+def check(x):
+    with open("ran", "a") as log:
+        print(ascii(x), LEVEL.value, file=log)
+    assert x == 1
+
+MATRIX = combine(x=[1, "é $(it's)", 2], required_gpus=1)
+"""
+CLASS = """
+class Case(parameterized.TestCase):
+    @generate(MATRIX)
+    def test(self, x): check(x)
+"""
+FACTORY = f"def make():{textwrap.indent(CLASS, '    ')}    return Case\nMade = make()\n"
+FUNCTION = "@generate(MATRIX)\ndef test(x): check(x)\n"
+FOLDER = "it's a $folder"
+
+
+class RerunTest(parameterized.TestCase):
+    @parameterized.named_parameters(
+        ("absltest", CLASS, [f"{FOLDER}/user_test.py", "--level=a b"]),
+        ("absltest_factory", FACTORY, [f"{FOLDER}/user_test.py"]),
+        ("discover", CLASS, ["-m", "unittest", "discover", "-s", FOLDER, "-p", "*_test.py"]),
+        ("discover_factory", FACTORY, ["-m", "unittest", "discover", FOLDER, "*_test.py"]),
+        ("pytest_class", CLASS, ["-m", "pytest", "--import-mode=importlib", FOLDER]),
+        ("xdist_function", FUNCTION, ["-m", "pytest", "-n", "1", FOLDER]),
+    )
+    def test_the_command_runs_one_failing_case_with_the_same_options(self, tests, args):
+        folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+        (folder / FOLDER).mkdir()
+        (folder / FOLDER / "user_test.py").write_text(AWKWARD + tests + MAIN, encoding="utf-8")
+        output = user_runs.python(args, folder, {"COMBINATIONS_SIMULATE": "1"}).output
+        command = re.search(r"Rerun one:\n(.*)", output)[1]
+        first = (folder / "ran").read_text().splitlines()
+        (folder / "ran").unlink()
+
+        env = user_runs.environment(PYTHONPATH="")
+        done = subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True)
+        self.assertEqual(done.returncode, 1, done)
+        failing = [each for each in first if "xe9" in each]
+        self.assertEqual((folder / "ran").read_text().splitlines(), failing, command)
+
+
+if __name__ == "__main__":
+    absltest.main()
