@@ -1,6 +1,5 @@
 """Calls the function that the user wrote, and makes sure that it really runs."""
 
-import functools
 import inspect
 import sys
 import traceback
@@ -27,19 +26,31 @@ def _is_absl_case(function: Any) -> bool:
     return getattr(function, "__globals__", {}).get("__name__") == "absl.testing.parameterized"
 
 
-def _bind_inside(function: Any, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
-    """Returns `function` with more arguments, where it is one of absl's parameterized cases.
+def _around(function: Any, wrap: Callable[[Any], Any]) -> Any:
+    """Returns a copy of one of absl's parameterized cases, with `wrap` applied to its test.
 
-    Such a case takes only `self`, so this copies it, with a partial in place of what it wraps.
+    Such a case takes only `self`, so there is no other way in.
     """
     if not _is_absl_case(function):
-        return functools.partial(function, **kwargs)
+        return wrap(function)
     wrapped = function.__wrapped__
     closure = tuple(
-        types.CellType(_bind_inside(wrapped, kwargs)) if cell.cell_contents is wrapped else cell
+        types.CellType(_around(wrapped, wrap)) if cell.cell_contents is wrapped else cell
         for cell in function.__closure__
     )
     return types.FunctionType(function.__code__, function.__globals__, closure=closure)
+
+
+def _bind_inside(case: Any, kwargs: Mapping[str, Any]) -> Any:
+    """Returns an absl case that also passes `kwargs`. Unlike a partial, it overrides none."""
+    return _around(case, lambda test: lambda *args, **own: test(*args, **own, **kwargs))
+
+
+def _left_by(case: Any, names: list[str]) -> list[str]:
+    """Returns `self`, and the parameters that an absl case does not fill itself."""
+    probe = _around(case, lambda _: lambda *args, **own: (len(args), own))
+    count, filled = probe(None)
+    return names[:1] + [name for name in names[count:] if name not in filled]
 
 
 def finish(result: Any, instance: Any) -> Any:
@@ -77,6 +88,8 @@ class Body:
         self._in_absl_case = _is_absl_case(function)
         self._patched = hasattr(function, "patchings")
         self.names = [each.name for each in self._parameters]
+        if self._in_absl_case and not inspect.iscoroutinefunction(function):
+            self.names = _left_by(function, self.names)
 
     def unfilled(self, supplied: Collection[str], positional: int) -> list[str]:
         """Returns the parameters left without a value by keywords and some positional arguments."""

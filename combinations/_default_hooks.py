@@ -7,6 +7,7 @@ from typing import Any
 from combinations import _case, _requirements
 from combinations._distribution import NamedDistribution, distributions_in
 from combinations._hooks import ParameterModifier, TestCombination
+from combinations._values import NamedBackend
 
 
 class DefaultHook(TestCombination):
@@ -92,6 +93,20 @@ class DistributionCombination(DefaultHook):
         return [_Strategies()]
 
 
+class BackendCombination(DefaultHook):
+    """Puts each case on `backend`, whatever its module imports and the option says."""
+
+    keys = frozenset()
+    backend: NamedBackend
+
+    def applies(self, values: Mapping[str, Any]) -> bool:
+        return NamedBackend not in map(type, values.values())
+
+    def check(self, values: Mapping[str, Any]) -> None:
+        assert _case.running is not None
+        _case.running.backend_name = self.backend.name
+
+
 MODE = ModeCombination()
 API_VERSION = ApiVersionCombination()
 DISTRIBUTION = DistributionCombination()
@@ -107,6 +122,15 @@ def join(*groups: Iterable[TestCombination]) -> tuple[TestCombination, ...]:
     by_type: dict[type, TestCombination] = {type(hook): hook for hook in DEFAULTS}
     hooks = (by_type.get(type(hook), hook) for group in groups for hook in group)
     return tuple({id(hook): hook for hook in hooks}.values())
+
+
+def keys_of(hooks: Iterable[TestCombination]) -> set[str]:
+    """Returns the keys that are meant for these hooks, and that a test need not take."""
+    keys: set[Any] = set()
+    for hook in hooks:
+        keys.update(hook.keys if isinstance(hook, DefaultHook) else ())
+        keys.update(getattr(each, "_parameter_name", None) for each in hook.parameter_modifiers())
+    return keys - {None}
 
 
 def applying(hooks: Iterable[TestCombination], values: Mapping[str, Any]) -> list[TestCombination]:

@@ -1,5 +1,6 @@
 """Named distributions: values that become a live strategy for each case."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -73,6 +74,20 @@ class NamedDistribution:
 
     def __repr__(self) -> str:
         return self._name
+
+
+def is_tensorflows(kind: type) -> bool:
+    """Returns whether `kind` is TensorFlow's own NamedDistribution, or a subclass of it."""
+    home = ("tensorflow.python.distribute.combinations", "NamedDistribution")
+    return any((base.__module__, base.__name__) == home for base in kind.__mro__)
+
+
+def from_tensorflow(theirs: Any) -> NamedDistribution:
+    """Returns a distribution with the name, the needs and the strategies of TensorFlow's own."""
+    needs = inspect.signature(NamedDistribution).parameters.keys() & vars(theirs).keys()
+    return NamedDistribution(
+        repr(theirs), lambda: theirs.strategy, **{need: getattr(theirs, need) for need in needs}
+    )
 
 
 def cluster_of(distribution: NamedDistribution) -> Cluster:

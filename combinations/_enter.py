@@ -15,6 +15,8 @@ from combinations._values import Lazy, NamedBackend
 
 __tracebackhide__ = True
 
+_DROP = ParameterModifier.DO_NOT_PASS_TO_THE_TEST
+
 
 def call_body(run: Run, extra: tuple[Any, ...], given: Mapping[str, Any]) -> Any:
     """Runs the body of the running case.
@@ -67,8 +69,10 @@ def _resolve(
                 del arguments[key]
         modifiers += [each for each in hook.parameter_modifiers() if each not in modifiers]
     for modifier in modifiers:
+        # A modifier that derives from TensorFlow's class has TensorFlow's sentinel.
+        drop = getattr(modifier, "DO_NOT_PASS_TO_THE_TEST", _DROP)
         for key, value in modifier.modified_arguments(dict(built), list(names)).items():
-            if value is ParameterModifier.DO_NOT_PASS_TO_THE_TEST:
+            if value is drop or value is _DROP:
                 arguments.pop(key, None)
             else:
                 arguments[key] = value

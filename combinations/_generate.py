@@ -7,6 +7,7 @@ which pytest parametrizes.
 
 import functools
 import inspect
+import re
 import sys
 import types
 import unittest
@@ -26,6 +27,8 @@ from combinations._workers import task
 __tracebackhide__ = True
 
 _EXPANDER = "_combinations_expander"
+# What a runner calls by name: setUp, tearDownClass, asyncSetUp, setup_method and their kin.
+_FIXTURE_NAME = re.compile(r"(async)?(setup|teardown)_?(class|module|method|function)?", re.I)
 
 
 def generate(
@@ -50,10 +53,13 @@ def generate(
 
 
 def generate_with(
-    defaults: Iterable[TestCombination], matrix: Matrix, hooks: Iterable[TestCombination]
+    defaults: Iterable[TestCombination],
+    matrix: Matrix,
+    hooks: Iterable[TestCombination],
+    yields: bool = False,
 ) -> Callable[[Any], Any]:
-    """`generate`, with other default hooks."""
-    return functools.partial(_decorate, _layers.build(matrix, defaults, hooks))
+    """`generate`, with other default hooks. `Layer` explains `yields`."""
+    return functools.partial(_decorate, _layers.build(matrix, defaults, hooks, yields))
 
 
 def _decorate(layer: Layer, target: Any) -> Any:
@@ -63,6 +69,11 @@ def _decorate(layer: Layer, target: Any) -> Any:
         raise TypeError(
             f"generate decorates a function or a class, not a {type(target).__name__}. "
             "If that is another decorator's result, put generate below it or on the class."
+        )
+    if _FIXTURE_NAME.fullmatch(name := getattr(target, "__name__", "")):
+        raise TypeError(
+            f"generate would rename {name}, which would then never run. "
+            "Put generate on the test, or on the class."
         )
     generated = Generated(target, layer)
     namespace = _class_being_defined()

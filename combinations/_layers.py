@@ -1,10 +1,11 @@
 """What one `generate` says, checked and named, and the product of two."""
 
 import dataclasses
+import unittest
 from collections.abc import Iterable
 from typing import Any
 
-from combinations import _algebra, _default_hooks, _naming
+from combinations import _algebra, _default_hooks, _distribution, _naming
 from combinations._case import Row
 from combinations._distribution import NamedDistribution
 from combinations._hooks import TestCombination
@@ -26,12 +27,14 @@ class Layer:
         hooks: The hooks, the defaults included.
         keys: Every key that any row has.
         fixtures: The distinct values that do not reach the test as they are.
+        yields: Whether a `generate` below may set a hook's key again, as in TensorFlow.
     """
 
     rows: list[Row]
     hooks: tuple[TestCombination, ...]
     keys: frozenset[str]
     fixtures: frozenset[Any]
+    yields: bool = False
 
     @property
     def plain(self) -> bool:
@@ -59,7 +62,17 @@ def _check_keys(keys: Iterable[Any]) -> None:
             raise ValueError(f"{key!r} cannot be a key: {_RESERVED_KEYS[key]}. Rename it.")
 
 
-def build(matrix: _algebra.Matrix, defaults: Iterable[TestCombination], hooks: Any) -> Layer:
+def _adopt(combinations: list[dict[str, Any]], kinds: set[type]) -> None:
+    """Replaces each of TensorFlow's own NamedDistributions by one of ours."""
+    theirs = {v for row in combinations for v in row.values() if type(v) in kinds}
+    ours = {each: _distribution.from_tensorflow(each) for each in theirs}
+    for row in combinations:
+        row.update({key: ours[value] for key, value in row.items() if type(value) in kinds})
+
+
+def build(
+    matrix: _algebra.Matrix, defaults: Iterable[TestCombination], hooks: Any, yields: bool
+) -> Layer:
     from absl.testing import parameterized  # It defines flags, so the pytest plugin leaves it be.
 
     given = _algebra.check_matrix(matrix, "generate")
@@ -73,26 +86,38 @@ def build(matrix: _algebra.Matrix, defaults: Iterable[TestCombination], hooks: A
     keys = frozenset().union(*combinations)
     _check_keys(keys)
     types = {type(value) for row in combinations for value in row.values()}
+    if foreign := set(filter(_distribution.is_tensorflows, types)):
+        _adopt(combinations, foreign)
+        types.add(NamedDistribution)
     special = {kind for kind in types if issubclass(kind, _FIXTURE_TYPES)}
     fixtures = special and {v for row in combinations for v in row.values() if type(v) in special}
     suffixes, descriptions = _naming.name_rows(combinations)
     rows = list(map(Row, combinations, suffixes, descriptions, map(_algebra.marks_of, given)))
-    return Layer(
-        rows, _default_hooks.join(defaults, _check_hooks(hooks)), keys, frozenset(fixtures)
-    )
+    hooks = _default_hooks.join(defaults, _check_hooks(hooks))
+    backends = [h.backend for h in hooks if isinstance(h, _default_hooks.BackendCombination)]
+    return Layer(rows, hooks, keys, frozenset([*fixtures, *backends]), yields)
+
+
+def _version_marks(first: Row, second: Row) -> tuple[_algebra.Decorator, ...]:
+    """Of two modes the inner one holds, but both API versions would have to."""
+    versions = {row.values.get("tf_api_version") for row in (first, second)}
+    return (unittest.skip("Needs tf_api_version=1 and 2 at once."),) * (versions == {1, 2})
 
 
 def product(inner: Layer, outer: Layer, test_name: str) -> Layer:
     """Returns the layer of a test that is under both."""
     _algebra.check_size([len(inner.rows), len(outer.rows)], "generate")
-    keys = [[dict.fromkeys(layer.keys)] for layer in (inner, outer)]
+    shared = inner.keys & outer.keys & _default_hooks.keys_of(outer.hooks if outer.yields else ())
+    keys = [[dict.fromkeys(layer.keys - shared)] for layer in (inner, outer)]
     _algebra.check_disjoint(keys, test_name)
     rows = [
         Row(
-            {**first.values, **second.values},
+            {**first.values, **second.values, **(first.values if shared else {})},
             first.suffix + second.suffix,
             ", ".join(filter(None, [first.description, second.description])),
-            first.marks + second.marks,
+            first.marks
+            + second.marks
+            + (_version_marks(first, second) if "tf_api_version" in shared else ()),
         )
         for first in inner.rows
         for second in outer.rows

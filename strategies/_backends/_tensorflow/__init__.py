@@ -5,6 +5,7 @@ _settings     what workers take over from the main process
 _clusters     multi-worker and parameter-server strategies
 _tpu          TPU strategies
 _evaluation   modes, sessions and values
+_stand_ins    what `tensorflow_compat` installs
 _internals    every private name of TensorFlow that these use
 """
 

@@ -1,6 +1,7 @@
 """Every private name of TensorFlow that the backend uses. A new release can break only this."""
 
 import contextlib
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -31,6 +32,28 @@ _LIVE_STATE = frozenset(
         "_thread_local_data",
     ]
 )
+# The modules of TensorFlow's own test machinery, by what they offer.
+_TEST_MACHINERY = {
+    "test": ["python.framework.test_combinations"],
+    "framework": ["python.framework.combinations", "{api}.test.combinations"],
+    "distribute": [
+        "python.distribute.combinations",
+        "python.distribute.strategy_combinations",
+        "{api}.distribute.combinations",
+    ],
+    "runner": ["python.distribute.multi_process_runner", "{api}.distribute.multi_process_runner"],
+    "util": ["python.distribute.test_util"],
+}
+_APIS = ("_api.v2.__internal__", "_api.v2.compat.v2.__internal__")
+
+
+def test_machinery() -> list[tuple[str, Any]]:
+    """Imports all of those modules, and returns each with what it offers."""
+    return [
+        (role, importlib.import_module(f"tensorflow.{name}"))
+        for role, patterns in _TEST_MACHINERY.items()
+        for name in {pattern.format(api=api) for pattern in patterns for api in _APIS}
+    ]
 
 
 def v2_enabled() -> bool:

@@ -39,7 +39,7 @@ def capture() -> Settings:
 def restore(settings: Settings) -> None:
     if settings.v2 != _internals.v2_enabled():
         set_v2_enabled(settings.v2)
-    _set_eager_by_default(settings.eager)
+    set_eager_by_default(settings.eager)
     multiprocessing.current_process().authkey = settings.authkey
     if not _internals.has_started():
         _devices.set_at_least("CPU", settings.cpus)
@@ -47,7 +47,7 @@ def restore(settings: Settings) -> None:
         _threading.set_intra_op_parallelism_threads(settings.intra_op_threads)
 
 
-def _set_eager_by_default(eager: bool) -> None:
+def set_eager_by_default(eager: bool) -> None:
     if eager and not _internals.is_eager_by_default():
         tf.compat.v1.reset_default_graph()  # TensorFlow refuses the switch while there is one.
         tf.compat.v1.enable_eager_execution()
@@ -56,5 +56,5 @@ def _set_eager_by_default(eager: bool) -> None:
 
 
 def set_v2_enabled(enabled: bool) -> None:
-    _set_eager_by_default(enabled)
+    set_eager_by_default(enabled)
     (tf.compat.v1.enable_v2_behavior if enabled else tf.compat.v1.disable_v2_behavior)()

@@ -1,0 +1,109 @@
+"""What `tensorflow_compat` puts in the place of TensorFlow's own test machinery.
+
+Our names are set inside TensorFlow's modules, so every way to reach a module finds them, and
+its other names stay as they are.
+"""
+
+import contextlib
+import functools
+import os
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+from absl import app
+
+import combinations
+from combinations import _algebra, _default_hooks, _distribution, _generate, multi_process_runner
+from combinations._workers import context
+from strategies import strategy_combinations
+from strategies._backends._tensorflow import _devices, _internals, _settings
+
+_FRAMEWORK_HOOKS = (_default_hooks.MODE, _default_hooks.API_VERSION)
+
+# Ours for each of TensorFlow's fixtures, which a module imported before `install` may hold.
+_fixtures: dict[Any, Any] = {}
+
+
+class _OnTensorFlow(_default_hooks.BackendCombination):
+    backend = strategy_combinations.tensorflow_backend
+
+
+_ON_TENSORFLOW = _OnTensorFlow()
+
+
+def _with_our_fixtures(row: Any) -> Any:
+    ours = {
+        key: _fixtures.get(value, value)
+        for key, value in row.items()
+        if _distribution.is_tensorflows(type(value))
+    }
+    return _algebra.merge([row, ours]) if ours else row
+
+
+def _generate_with(*defaults: combinations.TestCombination) -> Callable[..., Any]:
+    def generate(
+        combinations: _algebra.Matrix, test_combinations: Iterable[Any] = ()
+    ) -> Callable[[Any], Any]:
+        """Runs a test once for each combination, on the TensorFlow backend."""
+        matrix = map(_with_our_fixtures, _algebra.check_matrix(combinations, "generate"))
+        hooks = (_ON_TENSORFLOW, *defaults)
+        return _generate.generate_with(hooks, matrix, test_combinations, yields=True)
+
+    return generate
+
+
+def test_main() -> None:
+    """Runs the file's tests in eager mode, and leaves room on the GPU for workers."""
+    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    _settings.set_eager_by_default(True)
+    tf.test.main()
+
+
+test_main.__test__ = False  # type: ignore[attr-defined]
+
+
+def _provide_two_devices() -> None:
+    for device_type in ("CPU", "GPU"):
+        # There may be no GPU. If it is too late, a fixture that needs them says so itself.
+        with contextlib.suppress(RuntimeError):
+            _devices.set_at_least(device_type, 2)
+
+
+def main(enable_v2_behavior: bool = True, config_logical_devices: bool = True) -> None:
+    """`test_main`, with V2 behaviour switched on or off, and two devices of each type."""
+    if config_logical_devices:
+        app.call_after_init(_provide_two_devices)
+    _settings.set_v2_enabled(enable_v2_behavior)
+    test_main()
+
+
+def _public(module: types.ModuleType) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+@functools.cache
+def install() -> None:
+    core = _public(combinations)
+    # Suites read its `keywords`, to make a `generate` with more hooks.
+    framework_generate = functools.partial(
+        _generate_with(*_FRAMEWORK_HOOKS), test_combinations=_FRAMEWORK_HOOKS
+    )
+    replacements = {
+        "test": {**core, "generate": _generate_with()},
+        "framework": {**core, "generate": framework_generate},
+        "distribute": {
+            **core,
+            **_public(strategy_combinations),
+            "generate": _generate_with(*_default_hooks.DEFAULTS),
+        },
+        "runner": {**_public(multi_process_runner), "test_main": test_main},
+        "util": {"main": main},
+    }
+    for role, module in _internals.test_machinery():
+        for name, ours in replacements[role].items():
+            if _distribution.is_tensorflows(type(theirs := vars(module).get(name))):
+                _fixtures[theirs] = ours
+            setattr(module, name, ours)
+    context.startup_calls.append(f"{__name__}:install")

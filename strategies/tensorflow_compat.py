@@ -1,0 +1,52 @@
+"""Runs tests that were written for TensorFlow's own `combinations` on this library, unedited.
+
+    python -m strategies.tensorflow_compat FILE [absl flags]
+
+Under pytest, call `install()` at the top of conftest.py.
+"""
+
+import os as _os
+import runpy as _runpy
+import sys as _sys
+
+from combinations import _backend, _backend_registry
+
+__all__ = ["install"]
+
+_USAGE = "Usage: python -m strategies.tensorflow_compat FILE [absl flags]"
+
+
+def install() -> None:
+    """Puts this library behind TensorFlow's names for it, here and in every worker.
+
+    Call it before any test is imported. It imports TensorFlow, and does not start it.
+
+    Raises:
+        ImportError: If TensorFlow is not installed.
+    """
+    try:
+        _backend_registry.load("tensorflow")
+    except _backend.UnsupportedError as error:
+        raise ImportError(str(error), name="tensorflow") from None
+    from strategies._backends._tensorflow import _stand_ins
+
+    _stand_ins.install()
+
+
+def _main(argv: list[str]) -> None:
+    if argv[:1] in (["-h"], ["--help"]):
+        print(_USAGE)
+        return
+    if not argv or argv[0].startswith("-"):
+        _sys.exit(f"{_USAGE}\nName the test file first, and put any flags after it.")
+    if not _os.path.isfile(argv[0]):
+        _sys.exit(f"{_USAGE}\n{argv[0]!r} is not a file. Give the path of one test file.")
+    # Absolute, so that a worker finds it after a test has changed the working folder.
+    _sys.argv[:] = [_os.path.abspath(argv[0]), *argv[1:]]
+    install()
+    _sys.path.insert(0, _os.path.dirname(_os.path.realpath(argv[0])))
+    _runpy.run_path(_sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    _main(_sys.argv[1:])
