@@ -76,7 +76,7 @@ class Run:
     Attributes:
         case: The case.
         instance: The test's `self`; None for a function.
-        backend_name: Set once the case has needed a backend.
+        backend_name: Set once the case has loaded a backend.
         simulated: Whether its accelerators are virtual CPUs.
         admitted: Whether it has passed the gate, and belongs in this process.
         body_reached: Whether the decorators above `generate` have called down.
@@ -98,7 +98,9 @@ class Run:
 
     def backend(self) -> Backend:
         if self.backend_name is None:
-            self.backend_name = _backend_choice.for_test(self.case.row.values, *self.home())
+            name = _backend_choice.for_test(self.case.row.values, *self.home())
+            _backend_registry.load(name)  # The summary must not name one that fails to load.
+            self.backend_name = name
         return _backend_registry.load(self.backend_name)
 
 

@@ -30,6 +30,8 @@ def of_this_run() -> pathlib.Path | None:
     path = pathlib.Path(os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR", ""), given)
     if part := shard():
         path = path.with_stem(f"{path.stem}.shard-{part.index}-of-{part.total}")
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # Each of torchrun's ranks runs the whole file.
+        path = path.with_stem(f"{path.stem}.rank-{os.environ['RANK']}")
     return checked(path)
 
 

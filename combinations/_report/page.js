@@ -62,7 +62,7 @@ function layout(test, cases) {
     const [fewer, more] = [down.filter((each) => each !== axis), [axis, ...across]];
     const columns = count(more);
     if (columns > MAX_COLUMNS || columns === count(across)) continue;
-    if (across.length && count(fewer) === 1) continue;
+    if (across.length && columns > 2 * count(fewer)) continue;
     if (columns * longest(more.at(-1)) > MAX_HEADER_LETTERS) continue;
     if (cases.length >= MIN_FILL * columns * count(fewer)) [down, across] = [fewer, more];
   }
@@ -98,14 +98,17 @@ function gridHead(test, { down, across }, columns) {
     return row;
   });
   const keys = down.map((x) => make("th", { className: "key", scope: "col" }, test.axes[x].key));
-  return make("thead", {}, rows, keys.length && make("tr", {}, keys));
+  const keysRow = make("tr", {}, !across.length && make("th", {}), keys);
+  return make("thead", {}, rows, keys.length && keysRow);
 }
 
 function gridRow(test, { down, across }, columns, cases) {
   const cells = new Map(columns.map(([item]) => [placeOf(item, across), make("td", {})]));
   for (const item of cases) cells.get(placeOf(item, across)).append(cell(test, item));
   const heads = down.map((axis) => make("th", { scope: "row" }, valueOf(test, cases[0], axis)));
-  return make("tr", {}, heads, !down.length && across.length && make("th", {}), [...cells.values()]);
+  // A lone outcome goes first, where many keys cannot push it out of sight.
+  if (!across.length) return make("tr", {}, [...cells.values()], heads);
+  return make("tr", {}, heads, !down.length && make("th", {}), [...cells.values()]);
 }
 
 function grid(test, cases) {

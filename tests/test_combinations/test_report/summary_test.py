@@ -162,6 +162,15 @@ class Case(parameterized.TestCase):
             r"Backend: numpy.\n(-----|2 passed in)",
         )
 
+    def test_a_backend_that_did_not_load_is_not_named(self):
+        source = f"""{HEAD}
+class Case(parameterized.TestCase):
+    @generate(combine(mode="eager"))
+    def test(self): pass
+{MAIN}"""
+        output = user_runs.run(source, args=["--combinations_backend=tenserflow"]).output
+        self.assertIn("combinations: 1 case: 1 error.\n", output)
+
     def test_pytest_without_generated_cases_adds_nothing(self):
         self.assertNotIn("combinations", user_runs.run("def test(): assert 0", "pytest").output)
 
