@@ -5,6 +5,7 @@ An error beats a failure, which beats an expected failure, which beats a skip, w
 
 import collections
 import dataclasses
+import re
 import textwrap
 import unittest
 from collections.abc import Sequence
@@ -58,8 +59,13 @@ def _without_echoes(found: list[Labelled]) -> list[Labelled]:
     ]
 
 
+def _headline(summary: str) -> str:
+    # absl starts some messages with a line break.
+    return re.sub(r":\s*\n\s*", ": ", summary).partition("\n")[0]
+
+
 def _message(problems: Sequence[Labelled], reports: Sequence[Report]) -> str:
-    lines = [f"{label}: {each.summary.partition(chr(10))[0]}" for label, each in problems]
+    lines = [f"{label}: {_headline(each.summary)}" for label, each in problems]
     lines += [
         f"{report.label}: cut short, with no verdict {rounds.GRACE_SECONDS:g} s later"
         for report in reports

@@ -81,7 +81,7 @@ class VerdictTest(parameterized.TestCase):
 
     def test_the_cause_comes_first_and_the_peer_is_cut_short(self):
         message = str(run(hang, fail).exceptions[0])
-        self.assertRegex(message, r"^worker-1: AssertionError.*\nworker-0: cut short")
+        self.assertRegex(message, r"^worker-1: AssertionError: .*left.*\nworker-0: cut short")
 
     @parameterized.parameters(
         (lambda self: os._exit(3), "worker-1: exited with code 3"),
