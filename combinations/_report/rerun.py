@@ -4,6 +4,7 @@ import functools
 import glob
 import os
 import pathlib
+import re
 import shlex
 import sys
 
@@ -53,7 +54,8 @@ class Commands:
         if target := self._environment.get("TEST_TARGET"):  # Bazel's sandbox will be gone.
             settings = [f"--test_env={name}={text}" for name, text in self._options.items()]
             settings += [f"--test_arg={flag}" for flag in _own_flags()]
-            only = f"--test_filter={shlex.quote(pattern)}"  # absl splits it as a shell does.
+            # absl splits the filter as a shell does.
+            only = "--test_filter=" + re.sub(r"""[\s'"\\]""", r"\\\g<0>", pattern)
             return shlex.join(["bazel", "test", target, only, *settings])
         if owner.__module__ == "__main__":
             program = ["-m", spec.name] if spec else [file_of(owner, self._folder)]

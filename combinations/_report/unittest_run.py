@@ -76,7 +76,7 @@ class _Notice(unittest.TestCase):
     __str__ = id
 
     def runTest(self) -> None:
-        raise self._exception from None
+        raise self._exception.with_traceback(None) from None
 
 
 class Listener:

@@ -139,6 +139,7 @@ class WriteTest(FolderTest):
 
         (self.folder / "folder.html").mkdir()
         (self.folder / "file").touch()
+        self.enter_context(mock.patch.dict(os.environ, TEST_TOTAL_SHARDS="1"))  # No suffix.
         outcome = suites.run(Case, report=self.folder / name)
         self.assertEqual(outcome.counts, {"errors": 1})
         self.assertIn(words, outcome.text)

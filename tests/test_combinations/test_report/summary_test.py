@@ -3,6 +3,7 @@
 import collections
 import pathlib
 import re
+import shlex
 import subprocess
 import tempfile
 import textwrap
@@ -225,6 +226,15 @@ class RerunTest(parameterized.TestCase):
         self.assertEqual(done.returncode, 1, done)
         failing = [each for each in first if "xe9" in each]
         self.assertEqual((folder / "ran").read_text().splitlines(), failing, command)
+
+    def test_under_bazel_the_filter_picks_one_failing_case(self):
+        env = {"TEST_TARGET": "//a:b", "COMBINATIONS_SIMULATE": "1"}
+        output = user_runs.run(AWKWARD + CLASS + MAIN, env=env).output
+        *command, only, setting = shlex.split(re.search(r"Rerun one:\n(.*)", output)[1])
+        self.assertEqual(command, ["bazel", "test", "//a:b"])
+        self.assertEqual(setting, "--test_env=COMBINATIONS_SIMULATE=1")
+        env["TESTBRIDGE_TEST_ONLY"] = only.removeprefix("--test_filter=")
+        self.assertIn("1 case: 1 failed.", user_runs.run(AWKWARD + CLASS + MAIN, env=env).output)
 
 
 if __name__ == "__main__":
