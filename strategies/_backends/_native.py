@@ -11,13 +11,8 @@ from strategies.runtime import _values
 from strategies.runtime._cluster_strategies import ClusterResolver
 from strategies.runtime._strategy import ValueContext
 
-# Where an optimizer fixture's reference differs from every framework's default, by the names
-# that the reference gives its settings.
-_EPSILONS = {
-    ("adagrad", "v1"): 0.0,
-    ("adam", "v1"): 1e-8,
-    ("rmsprop", "v1"): 1e-10,
-}
+# The default epsilon of each optimizer's reference.
+_V1_EPSILONS = {"adagrad": 0.0, "adam": 1e-8, "rmsprop": 1e-10}
 _KERAS_EPSILON = 1e-7
 
 
@@ -25,7 +20,7 @@ def optimizer_settings(spec: OptimizerSpec, given: Mapping[str, Any]) -> dict[st
     """Returns `lr` and `eps` of a fixture, and what its caller gave, in either spelling."""
     settings: dict[str, Any] = {}
     if spec.algorithm != "sgd":
-        settings["eps"] = _EPSILONS.get((spec.algorithm, spec.family), _KERAS_EPSILON)
+        settings["eps"] = _V1_EPSILONS[spec.algorithm] if spec.family == "v1" else _KERAS_EPSILON
     short = {"learning_rate": "lr", "epsilon": "eps"}
     for long in short.keys() & given.keys():
         if short[long] in given:

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import jax
 
@@ -87,16 +88,16 @@ class JaxBackend(_native.NativeBackend):
             jax.config.update("jax_num_cpu_devices", len(devices))
         leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
         address = leader.replace("localhost", "127.0.0.1")
-        # Else gRPC would send even this address to the proxy that the environment names.
-        os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
-        # By default JAX asks cloud services which cluster this is, and binds every interface.
-        jax.distributed.initialize(
-            address,
-            task.worker_count,
-            task.rank,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=address,
-        )
+        # gRPC would send even this address to a proxy that the environment names.
+        with mock.patch.dict(os.environ, no_grpc_proxy="127.0.0.1"):
+            # By default JAX asks cloud services which cluster this is, and binds every interface.
+            jax.distributed.initialize(
+                address,
+                task.worker_count,
+                task.rank,
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=address,
+            )
 
     def end_worker_case(self) -> None:
         # JAX returns before it has computed. A collective that no peer answered must not be

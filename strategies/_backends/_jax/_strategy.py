@@ -57,6 +57,14 @@ def _is_per_replica(value: Any) -> bool:
     return isinstance(value, PerReplica)
 
 
+def _is_tracing() -> bool:
+    return isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)
+
+
+def _is_random_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def _map(fn: Callable[..., Any], *values: Any) -> Any:
     return jax.tree.map(fn, *values, is_leaf=_is_per_replica)
 
@@ -105,21 +113,32 @@ class Strategy(_native.Strategy):
             yield self
 
     def _spread(self, *local_values: Any) -> PerReplica:
-        rows = [np.asarray(value) for value in local_values]
-        if len({row.shape for row in rows}) > 1:
+        shapes = [np.shape(value) for value in local_values]
+        if len(set(shapes)) > 1:
             raise ValueError(
-                f"The replicas' values have the shapes {[row.shape for row in rows]}, and JAX "
-                "needs one shape. Pad them."
+                f"The replicas' values have the shapes {shapes}, and JAX needs one shape. Pad them."
             )
-        by_replica = dict(zip(self._local_ids, np.stack(rows), strict=True))
-        # The array is data, even while `jax.jit` traces the caller.
-        with jax.ensure_compile_time_eval():
-            stacked = jax.make_array_from_callback(
-                (self.num_replicas_in_sync, *rows[0].shape),
+        if _is_tracing() or any(map(_is_random_key, local_values)):
+            # These cannot pass through NumPy, so each replica picks its own from a constant.
+            def pick() -> Any:
+                return jnp.stack(local_values)[jax.lax.axis_index(_AXIS) % len(local_values)][None]
+
+            return PerReplica(jax.jit(self._on_each_device(pick, ()))())
+        rows = dict(zip(self._local_ids, np.stack(local_values), strict=True))
+        return PerReplica(
+            jax.make_array_from_callback(
+                (self.num_replicas_in_sync, *shapes[0]),
                 NamedSharding(self.mesh, _SPLIT),
-                lambda index: by_replica[index[0].start or 0][None],
+                lambda index: rows[index[0].start or 0][None],
             )
-        return PerReplica(stacked)
+        )
+
+    def _on_each_device(self, fn: Callable[..., Any], in_specs: tuple[Any, ...]) -> Any:
+        # With the check, `grad` of a shared weight is already summed over the replicas, and the
+        # `psum` that a data-parallel step goes on to do would multiply it by their number.
+        return jax.shard_map(
+            fn, mesh=self.mesh, in_specs=in_specs, out_specs=_SPLIT, check_vma=False
+        )
 
     def _distribute(self, local_values: list[Any]) -> Any:
         return _map(self._spread, *local_values)
@@ -153,11 +172,7 @@ class Strategy(_native.Strategy):
             return jax.tree.map(lambda leaf: PerReplica(jnp.asarray(leaf)[None]), result)
 
         specs = {place: _SPLIT if _is_per_replica(x) else _WHOLE for place, x in arrays.items()}
-        # With the check, `grad` of a shared weight is already summed over the replicas, and the
-        # `psum` that a data-parallel step goes on to do would multiply it by their number.
-        mapped = jax.shard_map(
-            replica, mesh=self.mesh, in_specs=(specs,), out_specs=_SPLIT, check_vma=False
-        )
+        mapped = self._on_each_device(replica, (specs,))
         return (jax.jit(mapped) if _compiles_runs else mapped)(arrays)
 
     def _combine(self, how: Callable[..., Any], stacked: Any, axes: Any) -> Any:
@@ -197,7 +212,8 @@ class Strategy(_native.Strategy):
                     "function returns."
                 )
             shard = next(x for x in leaf.stacked.addressable_shards if x.device == device)
-            return jax.device_put(np.asarray(shard.data)[0], device)
+            with jax.set_mesh(None):  # In a scope, the result would be meant for the whole mesh.
+                return shard.data[0]
 
         if not any(map(_is_per_replica, jax.tree.leaves(value, _is_per_replica))):
             return (value,)

@@ -45,7 +45,9 @@ class TorchBackend(_native.NativeBackend):
         return Cluster(has_chief, count - has_chief)
 
     def preload(self) -> Sequence[str]:
-        return ["numpy.random"]
+        # DDP and every optimizer import the compiler, which takes as long as torch itself. It
+        # may look for CUDA, which a process that forks must not start.
+        return ["numpy.random", *["torch._dynamo"] * (_ranks.card_count() == 0)]
 
     def capture_state(self) -> tuple[str, bool, bool]:
         return (

@@ -44,6 +44,14 @@ def _init(rank: Rank, store: Any, **options: Any) -> None:
     )
 
 
+def _compare_collectives() -> None:
+    """Has every group that starts from now on check that its ranks call the same collectives."""
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    # At that level torch 2.13 crashes with SIGSEGV where DistributedDataParallel describes a gloo
+    # group to its usage log. Training reads nothing from that log.
+    dist.Logger.set_construction_data_and_log = lambda *args, **kwargs: None
+
+
 class _Member:
     """This process, as a rank of a group that lasts."""
 
@@ -59,7 +67,7 @@ class _Member:
     def start(self) -> None:
         if self.rank.device.type == "cuda":
             torch.cuda.set_device(self.rank.device)
-        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        _compare_collectives()
         self._starts += 1  # The store keeps the addresses of a group that was destroyed.
         _init(self.rank, dist.PrefixStore(str(self._starts), self._store), **self._options)
         self._world = weakref.ref(dist.group.WORLD)

@@ -120,9 +120,8 @@ class Strategy(_native.Strategy):
             if tensor.dtype == torch.bool:  # gloo would add them as "or".
                 tensor = tensor.long()
             if axis is None:
-                return (
-                    self._total(tensor) / self.num_replicas_in_sync if mean else self._total(tensor)
-                )
+                total = self._total(tensor)
+                return total / self.num_replicas_in_sync if mean else total
             inner = _native.checked_axis(axis, tensor.shape)
             total = self._total(tensor.sum(inner, dtype=tensor.dtype))
             # Ranks may hold batches of different sizes.
