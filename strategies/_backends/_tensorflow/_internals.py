@@ -8,7 +8,11 @@ from unittest import mock
 
 import tensorflow as tf
 from tensorflow.python import tf2
-from tensorflow.python.distribute import collective_all_reduce_strategy, distribute_lib
+from tensorflow.python.distribute import (
+    collective_all_reduce_strategy,
+    distribute_lib,
+    multi_process_lib,
+)
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops, test_util
 
@@ -54,6 +58,11 @@ def test_machinery() -> list[tuple[str, Any]]:
         for role, patterns in _TEST_MACHINERY.items()
         for name in {pattern.format(api=api) for pattern in patterns for api in _APIS}
     ]
+
+
+def allow_processes() -> None:
+    """Lets what is left of TensorFlow's `multi_process_runner` work without its own main."""
+    multi_process_lib._test_main_called = True
 
 
 def v2_enabled() -> bool:

@@ -5,10 +5,12 @@ its other names stay as they are.
 """
 
 import contextlib
+import copyreg
 import functools
 import os
 import types
 from collections.abc import Callable, Iterable
+from multiprocessing import connection
 from typing import Any
 
 import tensorflow as tf
@@ -106,4 +108,7 @@ def install() -> None:
             if _distribution.is_tensorflows(type(theirs := vars(module).get(name))):
                 _fixtures[theirs] = ours
             setattr(module, name, ours)
+    _internals.allow_processes()
+    # TensorFlow's MultiProcessPoolRunner hands pipes to our runner's workers.
+    copyreg.pickle(connection.Connection, vars(connection)["reduce_connection"])
     context.startup_calls.append(f"{__name__}:install")

@@ -203,6 +203,11 @@ class Case(tf.test.TestCase):
         for name in (test_util.gather, multi_process_runner.manager):
             self.assertStartsWith(name.__module__, "tensorflow.")
 
+    def test_its_manager_reaches_our_workers(self):
+        queue = multi_process_runner.manager().Queue()
+        multi_process_runner.run(lambda: queue.put(tf.add(1, 2).numpy()), {"worker": ["", ""]})
+        self.assertEqual([queue.get(timeout=5) for _ in range(2)], [3, 3])
+
 if __name__ == "__main__":
     test_util.main(enable_v2_behavior=False)
 """

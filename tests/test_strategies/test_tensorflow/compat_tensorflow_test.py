@@ -70,7 +70,7 @@ class CompatTest(parameterized.TestCase):
 
     def test_test_util_main(self):
         done = run_file(compat_suites.TEST_UTIL_MAIN)
-        self.assertRegex(done.output, r"Ran 3 tests .*\s+OK \(skipped=1\)")
+        self.assertRegex(done.output, r"Ran 4 tests .*\s+OK \(skipped=1\)")
 
     @parameterized.parameters(
         ([], "Name the test file first"),
