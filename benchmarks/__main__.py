@@ -1,6 +1,7 @@
 """Runs the workloads of every module in this folder, and prints a Markdown table."""
 
 import argparse
+import compileall
 import importlib
 import pkgutil
 from collections.abc import Iterator
@@ -46,6 +47,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
     options = parser.parse_args()
+    for package in ("combinations", "device", "strategies"):  # As pip did for the peers.
+        compileall.compile_dir(harness.ROOT / package, quiet=1)
     print("| workload | size | contender | seconds | peak MB | its time / ours | goal |")
     print("|---|--:|---|--:|--:|--:|---|")
     for group, workload in workloads:
