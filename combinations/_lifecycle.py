@@ -75,6 +75,7 @@ def _run(test_case: Any, proceed: Callable[[Any], Any], result: Any) -> Any:
         return result
     _case.running = run = Run(case, test_case)
     try:
+        # A short cut for the bulk of a large matrix: a case with nothing to judge.
         if listener and case.test.plain and not hasattr(method, "patchings"):
             run.admitted = flags.FLAGS.is_parsed() and not _gate.program_kind()
             if run.admitted:

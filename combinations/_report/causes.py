@@ -54,6 +54,8 @@ class Search:
         self.order = {value: rank for rank, value in enumerate(self._positions)}
         self._having = functools.lru_cache(maxsize=4096)(self._find_having)
         self._causes = functools.cache(self._find_causes)
+        lone = any(positions[-1] < len(failures) for positions in self._positions.values())
+        self._least_size = 1 if lone else 2
         self._steps = 0
         # An operation on a set of cases takes longer as the matrix grows.
         self._step = 1 + len(self._rows) // 10_000
@@ -130,18 +132,21 @@ class Search:
             raise TooHardError
 
     def _covers(self, uncovered: int, cost: int) -> Iterator[Explanation]:
-        if not uncovered:
-            yield frozenset()
-            return
-        for size in range(1, min(cost, len(self.keys)) + 1):
-            for cause, cases in self._causes(_lowest(uncovered), size):
+        """Yields the explanations of exactly this cost, given that none is cheaper."""
+        row = self._rows[_lowest(uncovered)]
+        values = tuple((key, row.get(key)) for key in self.keys)
+        if cost <= len(values):  # One last cause can only be made of what all the rest share.
+            self._spend(len(values))
+            shared = tuple(each for each in values if self._having(each) & uncovered == uncovered)
+            yield from (frozenset([cause]) for cause, _ in self._causes(shared, cost))
+        for size in range(1, min(cost - self._least_size, len(values)) + 1):
+            for cause, cases in self._causes(values, size):
                 self._spend(1)
                 for rest in self._covers(uncovered & ~cases, cost - size):
                     yield rest | {cause}
 
-    def _find_causes(self, failure: int, size: int) -> list[tuple[Cause, int]]:
-        """Returns the minimal causes of this size among one failure's values, with their cases."""
-        values = [(key, self._rows[failure].get(key)) for key in self.keys]
+    def _find_causes(self, values: Sequence[Value], size: int) -> list[tuple[Cause, int]]:
+        """Returns the minimal causes of this size among these values, with their cases."""
         needed = self._needed(values)
         if len(needed) > size or self.having(values) & self._passes:
             return []
@@ -152,7 +157,7 @@ class Search:
             if len(self._needed(cause)) == size
         ]
 
-    def _needed(self, values: list[Value]) -> list[Value]:
+    def _needed(self, values: Sequence[Value]) -> list[Value]:
         """Returns the values without which the others would let a pass in."""
         self._spend(len(values))
         sets = [self._having(value) for value in values]

@@ -12,6 +12,9 @@ from absl import flags
 
 from combinations import _options
 
+# What stood between `python` and the test file, if another program started that file.
+launcher: list[str] = []
+
 
 def relative(path: str | os.PathLike[str], folder: str) -> str:
     """Returns `path` from `folder` if it lies inside, and otherwise whole."""
@@ -58,7 +61,7 @@ class Commands:
             only = "--test_filter=" + re.sub(r"""[\s'"\\]""", r"\\\g<0>", pattern)
             return shlex.join(["bazel", "test", target, only, *settings])
         if owner.__module__ == "__main__":
-            program = ["-m", spec.name] if spec else [file_of(owner, self._folder)]
+            program = ["-m", spec.name] if spec else [*launcher, file_of(owner, self._folder)]
             past_absl = ["--"] * ("helpfull" in flags.FLAGS)  # Only `app.run` defines that flag.
             only_this = [name] if by_name else [*past_absl, "-k", pattern]
             return self.python(*program, *_own_flags(), *only_this)

@@ -5,7 +5,7 @@ import random
 
 from absl.testing import absltest, parameterized
 
-from combinations import cover
+from combinations import cover, sample
 from combinations._report import causes
 from combinations._report.explanation import explain
 from tests.test_combinations.test_report.records import case, cases, product
@@ -64,6 +64,13 @@ class WordsTest(parameterized.TestCase):
         rows = cover({f"k{number}": list(range(values)) for number in range(keys)})
         line = explain(cases(rows, lambda **row: row == rows[3]))
         self.assertRegex(line, r"^\d+( or more)? explanations fit its failure equally")
+
+    def test_two_causes_among_fifty_keys(self):
+        rows = sample({f"k{number}": [0, 1, 2] for number in range(50)}, count=300)
+        line = explain(cases(rows, lambda k1, k2, k7, k9, **_: k1 == k2 == 0 or k7 == k9 == 1))
+        self.assertStartsWith(line.partition(" ")[2], "failures in 2 groups")
+        self.assertIn("have k1=0, k2=0", line)
+        self.assertIn("have k7=1, k9=1", line)
 
     def test_the_same_values_pass_and_fail(self):
         both = [case({"x": 1}), case({"x": 1}, "failed"), case({"x": 2})]
