@@ -5,15 +5,20 @@
 Under pytest, call `install()` at the top of conftest.py.
 """
 
+import gc as _gc
 import os as _os
+import pathlib as _pathlib
+import re as _re
 import runpy as _runpy
 import sys as _sys
 
 from combinations import _backend, _backend_registry
+from combinations._report import rerun as _rerun
 
 __all__ = ["install"]
 
 _USAGE = "Usage: python -m strategies.tensorflow_compat FILE [absl flags]"
+_CLUSTER_FIXTURE = rb"\b(multi_worker_mirrored|parameter_server_strategy)_\w+_cpu\b"
 
 
 def install() -> None:
@@ -33,6 +38,23 @@ def install() -> None:
     _stand_ins.install()
 
 
+def _start_server_early(source: bytes) -> None:
+    """If a file will need workers, has their server import TensorFlow while this process does."""
+    if _os.name == "posix" and _re.search(_CLUSTER_FIXTURE, source):
+        from combinations._workers import group
+
+        group.server_for("tensorflow", ["tf_keras"] * (b"tf_keras" in source))
+
+
+def _run_as_main(path: str) -> None:
+    _runpy.run_path(path, run_name="__main__")
+
+
+# CPython keeps frames in small chunks, and maps a new one each time that a call crosses the end of
+# one. At an unlucky depth that slows Keras down. One large frame leaves room for all below it.
+_run_as_main.__code__ = _run_as_main.__code__.replace(co_stacksize=2**16)
+
+
 def _main(argv: list[str]) -> None:
     if argv[:1] in (["-h"], ["--help"]):
         print(_USAGE)
@@ -43,9 +65,15 @@ def _main(argv: list[str]) -> None:
         _sys.exit(f"{_USAGE}\n{argv[0]!r} is not a file. Give the path of one test file.")
     # Absolute, so that a worker finds it after a test has changed the working folder.
     _sys.argv[:] = [_os.path.abspath(argv[0]), *argv[1:]]
+    _start_server_early(_pathlib.Path(argv[0]).read_bytes())
+    # TensorFlow's modules are never garbage, and to search them is a good part of a short run.
+    _gc.disable()
     install()
+    _gc.freeze()
+    _gc.enable()
     _sys.path.insert(0, _os.path.dirname(_os.path.realpath(argv[0])))
-    _runpy.run_path(_sys.argv[0], run_name="__main__")
+    _rerun.launcher[:] = ["-m", "strategies.tensorflow_compat"]
+    _run_as_main(_sys.argv[0])
 
 
 if __name__ == "__main__":

@@ -53,17 +53,22 @@ def request(function: Callable[..., Any], *args: Any) -> Request:
     return Request(parcel.pack((function, args)), None)
 
 
+def server_for(backend_name: str | None, more: Sequence[str]) -> launch.Server:
+    """Returns the server that imports a backend and `more`. This process need not have it yet."""
+    preload = ["absl.testing.parameterized", f"{__package__}.case_worker"]
+    if "_pytest.main" in sys.modules:
+        preload.append("pytest")
+    if backend_name:
+        preload.append(_backend_registry.location_of(backend_name).partition(":")[0])
+    return launch.server_for([*preload, *more])
+
+
 class Group:
     """Starts workers for one backend, or for none, and ends them together."""
 
     def __init__(self, backend_name: str | None) -> None:
-        preload = ["absl.testing.parameterized", f"{__package__}.case_worker"]
-        if "_pytest.main" in sys.modules:
-            preload.append("pytest")
-        if backend_name:
-            preload.append(_backend_registry.location_of(backend_name).partition(":")[0])
-            preload += _backend_registry.load(backend_name).preload()
-        self._server = launch.server_for(preload)
+        more = _backend_registry.load(backend_name).preload() if backend_name else ()
+        self._server = server_for(backend_name, more)
         self._serials = itertools.count()
         self.folder = tempfile.mkdtemp(prefix="", dir=self._server.folder)
         self.processes: list[Process] = []

@@ -56,6 +56,8 @@ class CompatTest(parameterized.TestCase):
             self.assertGreater(len(expected), 35)
             self.assertSequenceEqual(found, expected)
         self.assertEqual(ours.code, 1)
+        rerun = "-m strategies.tensorflow_compat suite/a_test.py Methods.test_one_fails_test_x_2"
+        self.assertIn(rerun, ours.output)
 
     def test_workers_and_helpers_get_the_same_names(self):
         done = run_file(compat_suites.WORKERS, after=["--size=7"], files=HELPERS)
