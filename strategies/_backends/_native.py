@@ -1,8 +1,9 @@
 """What the JAX and PyTorch adapters share: neither framework has strategies of its own."""
 
 import abc
+import contextlib
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from combinations._backend import Backend, OptimizerSpec, Topology, UnsupportedError
@@ -14,6 +15,9 @@ from strategies.runtime._strategy import ValueContext
 # The default epsilon of each optimizer's reference.
 _V1_EPSILONS = {"adagrad": 0.0, "adam": 1e-8, "rmsprop": 1e-10}
 _KERAS_EPSILON = 1e-7
+
+# Whether `strategy.run` compiles its function, which is all that a mode changes here.
+in_graph_mode = False
 
 
 def optimizer_settings(spec: OptimizerSpec, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,3 +113,12 @@ class NativeBackend(Backend):
                 raise UnsupportedError(
                     f"The {self.name} backend has no counterpart of a remote device, as {name} is."
                 )
+
+    @contextlib.contextmanager
+    def mode(self, mode: str) -> Iterator[None]:
+        global in_graph_mode
+        before, in_graph_mode = in_graph_mode, mode == "graph"
+        try:
+            yield
+        finally:
+            in_graph_mode = before

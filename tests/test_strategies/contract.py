@@ -73,11 +73,11 @@ def on(backend, group, modes=("eager", "graph")):
     Args:
         backend: Such as `strategy_combinations.jax_backend`.
         group: CPU, MULTI_WORKER or SIMULATED, or a part of one.
-        modes: The modes for the test of a whole step. The others run in eager mode.
+        modes: The modes for the test of a whole step. The others run in the first.
     """
 
     def cases(chosen=group, **more):
-        values = {"backend": backend, "strategy": list(chosen), "mode": "eager", **more}
+        values = {"backend": backend, "strategy": list(chosen), "mode": modes[0], **more}
         return combinations.generate(combinations.combine(**values))
 
     clusters = [fixture for fixture in group if fixture.has_chief]
@@ -95,7 +95,7 @@ def on(backend, group, modes=("eager", "graph")):
 
         @combinations.generate(
             [
-                {"backend": backend, "strategy": fixture, "mode": "eager", "replicas": replicas}
+                {"backend": backend, "strategy": fixture, "mode": modes[0], "replicas": replicas}
                 for fixture, replicas in group.items()
             ]
         )

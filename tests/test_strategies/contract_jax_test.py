@@ -8,17 +8,24 @@ from tests.test_strategies import contract
 
 frameworks.check_installed("jax")
 BACKEND = strategy_combinations.jax_backend
+# JAX compiles each op of an eager `shard_map` anew, so the largest groups run in graph mode.
+TWO_WORKERS = {strategy_combinations.multi_worker_mirrored_2x1_cpu: 2}
+FOUR_WORKERS = {strategy_combinations.multi_worker_mirrored_4x1_cpu: 4}
 
 
 class CpuTest(contract.on(BACKEND, contract.CPU), test_util.TestCase):
     pass
 
 
-class MultiWorkerTest(contract.on(BACKEND, contract.MULTI_WORKER), test_util.TestCase):
+class TwoWorkerTest(contract.on(BACKEND, TWO_WORKERS), test_util.TestCase):
     pass
 
 
-class SimulatedTest(contract.on(BACKEND, contract.SIMULATED), test_util.TestCase):
+class FourWorkerTest(contract.on(BACKEND, FOUR_WORKERS, ["graph"]), test_util.TestCase):
+    pass
+
+
+class SimulatedTest(contract.on(BACKEND, contract.SIMULATED, ["graph"]), test_util.TestCase):
     pass
 
 

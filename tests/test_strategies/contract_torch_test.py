@@ -18,7 +18,8 @@ class MultiWorkerTest(contract.on(BACKEND, contract.MULTI_WORKER), test_util.Tes
     pass
 
 
-class SimulatedTest(contract.on(BACKEND, contract.SIMULATED), test_util.TestCase):
+# A simulated rank is a CPU rank, and the first compilation in each process is slow.
+class SimulatedTest(contract.on(BACKEND, contract.SIMULATED, ["eager"]), test_util.TestCase):
     pass
 
 

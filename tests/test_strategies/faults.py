@@ -158,8 +158,12 @@ def on(backend, draw=None, other_hosts=()):
     """
 
     def with_fault(fault, culprit, **options):
+        def once_the_peer_waits(self, strategy):
+            time.sleep(0.2)
+            fault(self, strategy)
+
         bodies = [all_reduce, all_reduce]
-        bodies[culprit] = fault
+        bodies[culprit] = once_the_peer_waits
         return run(backend, *bodies, **options)
 
     class Faults:

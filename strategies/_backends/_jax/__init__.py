@@ -89,7 +89,8 @@ class JaxBackend(_native.NativeBackend):
         leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
         address = leader.replace("localhost", "127.0.0.1")
         # gRPC would send even this address to a proxy that the environment names.
-        with mock.patch.dict(os.environ, no_grpc_proxy="127.0.0.1"):
+        direct = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+        with mock.patch.dict(os.environ, direct, clear=True):
             # By default JAX asks cloud services which cluster this is, and binds every interface.
             jax.distributed.initialize(
                 address,
@@ -100,19 +101,15 @@ class JaxBackend(_native.NativeBackend):
             )
 
     def end_worker_case(self) -> None:
-        # JAX returns before it has computed. A collective that no peer answered must not be
-        # left to meet one of the next case.
+        # JAX returns before it has computed, and a collective that no peer answered must not
+        # meet one of the next case. A device works in order, so this waits for all before it.
         if self._joined_platform and _devices.has_started():
-            for array in jax.live_arrays(self._joined_platform):
-                with contextlib.suppress(jax.errors.JaxRuntimeError):  # The test's to ask for.
-                    array.block_until_ready()
+            for device in jax.local_devices(backend=self._joined_platform):
+                (jax.device_put(0, device) + 1).block_until_ready()
 
     def is_caused_by_peer(self, error: BaseException) -> bool:
         text = str(error)
         return "gloo" in text.lower() and bool(_PEER_LEFT.search(text))
-
-    def mode(self, mode: str) -> contextlib.AbstractContextManager[Any]:
-        return _strategy.compiling(mode == "graph")
 
     def strategy(self, topology: Topology, simulated: bool) -> _strategy.Strategy:
         if not topology.cluster.is_multi_process:

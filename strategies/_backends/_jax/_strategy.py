@@ -18,19 +18,6 @@ from strategies.runtime._cluster_strategies import ClusterResolver
 _AXIS = "replicas"
 _SPLIT, _WHOLE = PartitionSpec(_AXIS), PartitionSpec()
 
-_compiles_runs = False
-
-
-@contextlib.contextmanager
-def compiling(enabled: bool) -> Iterator[None]:
-    """Has `run` compile its function, or else execute it op by op."""
-    global _compiles_runs
-    before, _compiles_runs = _compiles_runs, enabled
-    try:
-        yield
-    finally:
-        _compiles_runs = before
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PerReplica:
@@ -173,7 +160,7 @@ class Strategy(_native.Strategy):
 
         specs = {place: _SPLIT if _is_per_replica(x) else _WHOLE for place, x in arrays.items()}
         mapped = self._on_each_device(replica, (specs,))
-        return (jax.jit(mapped) if _compiles_runs else mapped)(arrays)
+        return (jax.jit(mapped) if _native.in_graph_mode else mapped)(arrays)
 
     def _combine(self, how: Callable[..., Any], stacked: Any, axes: Any) -> Any:
         whole = NamedSharding(self.mesh, _WHOLE)

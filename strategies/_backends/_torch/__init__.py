@@ -77,9 +77,6 @@ class TorchBackend(_native.NativeBackend):
     def is_caused_by_peer(self, error: BaseException) -> bool:
         return _group.is_caused_by_peer(error)
 
-    def mode(self, mode: str) -> contextlib.AbstractContextManager[Any]:
-        return _strategy.compiling(mode == "graph")
-
     def strategy(self, topology: Topology, simulated: bool) -> _strategy.Strategy:
         if _ranks.launched_count():
             rank = _ranks.under_torchrun(topology, simulated)

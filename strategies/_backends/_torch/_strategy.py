@@ -15,19 +15,7 @@ from strategies._backends._torch._ranks import Rank
 from strategies.runtime import _nest
 from strategies.runtime._cluster_strategies import ClusterResolver
 
-_compiles_runs = False
 _last_to_compile: _case.Run | None = None
-
-
-@contextlib.contextmanager
-def compiling(enabled: bool) -> Iterator[None]:
-    """Has `run` capture its function as a graph, or else just call it."""
-    global _compiles_runs
-    before, _compiles_runs = _compiles_runs, enabled
-    try:
-        yield
-    finally:
-        _compiles_runs = before
 
 
 def compile_afresh(*args: Any, **kwargs: Any) -> Callable[..., Any]:
@@ -100,7 +88,7 @@ class Strategy(_native.Strategy):
         return self._place(*local_values)
 
     def _run(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if _compiles_runs and not torch.compiler.is_compiling():
+        if _native.in_graph_mode and not torch.compiler.is_compiling():
             # The default backend would need a C++ compiler, and many seconds.
             fn = compile_afresh(fn, backend="aot_eager")
         return fn(*map(self._place, args), **{k: self._place(v) for k, v in kwargs.items()})

@@ -1,6 +1,8 @@
 """JAX's own distributed code works on a fixture's mesh, with no set-up."""
 
 import os
+import socket
+from unittest import mock
 
 import numpy as np
 from absl.testing import absltest, parameterized
@@ -134,11 +136,33 @@ class WorkerTest(absltest.TestCase):
 
     def test_a_collective_that_one_worker_leaves_out_is_no_pass(self):
         def start_a_sum(self, strategy):
-            strategy.reduce("SUM", strategy.run(lambda: np.float32(1)), axis=None)
+            def total(x):  # Large enough for JAX to return before it has computed.
+                return jax.lax.psum((x @ x).sum(), strategy.axis_name)
+
+            mapped = jax.shard_map(total, mesh=strategy.mesh, in_specs=P(), out_specs=P())
+            jax.jit(mapped)(np.ones((600, 600), np.float32))
 
         faults.observe("jax", lambda _: None)  # The start is not to count against the limit.
         outcome = faults.run("jax", start_a_sum, lambda *_: None, timeout=3)
         self.assertEqual(outcome.counts, {"failed": 1}, outcome.text)
+        self.assertIn("chief-0: was still running at the timeout", outcome.text)
+
+    def test_an_error_that_a_test_expects_of_a_computation_is_over(self):
+        def expect(self, strategy):
+            broken = jax.jit(lambda x: jax.pure_callback(lambda _: 1 / 0, x, x @ x))
+            with self.assertRaisesRegex(Exception, "division by zero"):
+                broken(np.ones((600, 600), np.float32)).block_until_ready()
+
+        outcome = faults.run("jax", expect, expect)
+        self.assertEqual(outcome.counts, {"passed": 1}, outcome.text)
+
+    def test_a_proxy_in_the_environment_is_not_used(self):
+        with socket.socket() as closed, faults.fresh_pool():
+            closed.bind(("127.0.0.1", 0))
+            proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+            with mock.patch.dict(os.environ, grpc_proxy=proxy, no_proxy="", no_grpc_proxy=""):
+                seen = faults.observe("jax", lambda _: os.environ["grpc_proxy"], timeout=30)  # noqa: SIM112
+        self.assertEqual(seen, [proxy] * 2)
 
 
 if __name__ == "__main__":
