@@ -5,7 +5,6 @@ _strategy     runs a function on each device of the mesh
 _optimizers   the optax counterparts
 """
 
-import contextlib
 import dataclasses
 import os
 import re
