@@ -10,12 +10,23 @@ from collections.abc import Iterator
 
 _POLL_SECONDS = 0.002
 
+# How many cases, set-ups and teardowns this worker has begun. The pool keeps all in step.
+_round = 0
+
+
+def begin_round() -> None:
+    """Gives this worker a fresh barrier, whatever the last test did to it."""
+    global _round
+    _round += 1
+
 
 @dataclasses.dataclass
 class _State:
+    round: int = 0
     generation: int = 0
     waiting: list[int] = dataclasses.field(default_factory=list)
     broken: bool = False
+    gone: str = ""
 
 
 def _is_alive(pid: int) -> bool:
@@ -41,6 +52,7 @@ class Barrier:
             fcntl.flock(file, fcntl.LOCK_EX)
             before = file.read()
             state = _State(*json.loads(before or b"[]"))
+            state = state if state.round >= _round else _State(_round)
             yield state
             # One write that covers the old text, so a killed task cannot leave half of it.
             after = json.dumps(dataclasses.astuple(state)).encode().ljust(len(before))
@@ -56,6 +68,11 @@ class Barrier:
         """Makes every wait, now and later, raise `threading.BrokenBarrierError`."""
         with self._state() as state:
             state.broken = True
+
+    def _leave(self, label: str) -> None:
+        """Says that a task has finished its test, so that none waits for it."""
+        with self._state() as state:
+            state.gone = label
 
     def wait(self, timeout: float | None = None) -> int:
         """Returns when all tasks have called it, with a different index for each."""
@@ -73,4 +90,9 @@ class Barrier:
                 return index
             if state.broken:
                 raise threading.BrokenBarrierError("A task aborted, or timed out at, the barrier.")
+            if state.gone:
+                raise threading.BrokenBarrierError(
+                    f"{state.gone} finished the test without reaching this barrier. "
+                    "Every task must call wait() the same number of times."
+                )
             time.sleep(_POLL_SECONDS)

@@ -16,7 +16,7 @@ from absl import flags
 from combinations import _backend_registry, _expand, _lifecycle
 from combinations._case import CASE_PARAMETER, Run
 from combinations._gate import Placement
-from combinations._workers import context, findings, task, worker
+from combinations._workers import barrier, context, findings, task, worker
 from combinations._workers.findings import Finding, SubTest
 from combinations._workers.messages import Reply
 
@@ -95,6 +95,7 @@ def _own_temp_folder() -> None:
 
 
 def set_up_scopes(address: Address) -> None:
+    barrier.begin_round()
     _own_temp_folder()
     module, owner = address.module, address.owner
     if _class.holder is not owner or _module.holder is not module:
@@ -118,6 +119,7 @@ def set_up_scopes(address: Address) -> None:
 
 
 def tear_down_scopes(module_too: bool) -> None:
+    barrier.begin_round()
     try:
         _class.close()
     finally:
@@ -210,7 +212,16 @@ def _claim(address: Address, run: Run) -> bool:
     return True
 
 
+def _leave_barrier(found: list[Finding]) -> None:
+    """After a pass. After anything else the parent cuts the peers short, and gives the cause."""
+    own = task.current()
+    left_off = any(each.is_problem or each.ends_test for each in found)
+    if own and not left_off and not _placement.chief_decides:
+        barrier.Barrier(own.folder, own.barrier_parties)._leave(own.label)
+
+
 def run_case(address: Address, fixtures: Mapping[str, Any]) -> Reply:
+    barrier.begin_round()
     _own_temp_folder()
     _lifecycle.claim_for_worker = functools.partial(_claim, address)
     owner = address.owner
@@ -245,4 +256,5 @@ def run_case(address: Address, fixtures: Mapping[str, Any]) -> Reply:
                 found.append(Finding("pass"))
     except BaseException as error:
         found.append(_finding(error))
+    _leave_barrier(found)
     return Reply(tuple(found) or (Finding("error", "The test's `run` reported no outcome."),))

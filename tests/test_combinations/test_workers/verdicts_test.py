@@ -93,6 +93,18 @@ class VerdictTest(parameterized.TestCase):
         self.assertEqual(outcome.counts, {"failed": 1})
         self.assertStartsWith(str(outcome.exceptions[0]), words)
 
+    def test_nobody_waits_at_the_barrier_for_a_worker_that_has_passed(self):
+        outcome = run(hang, succeed)
+        self.assertEqual(outcome.counts, {"errors": 1})
+        self.assertIn("worker-1 finished the test without reaching this barrier", outcome.text)
+
+    def test_each_case_has_a_fresh_barrier(self):
+        def abort(self):
+            multi_process_runner.get_barrier().abort()
+
+        self.assertEqual(run(abort, succeed).counts, {"passed": 1})
+        self.assertEqual(run(hang, hang).counts, {"passed": 1})
+
     def test_sys_exit_is_an_error(self):
         self.assertEqual(run(succeed, lambda self: sys.exit(0)).counts, {"errors": 1})
 
