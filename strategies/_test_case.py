@@ -26,6 +26,8 @@ def _is_numpy(value: Any) -> bool:
 
 def _regular_array(value: Any) -> Any:
     """Returns `value` as an array, or None if it is ragged or mixed and must be taken apart."""
+    if isinstance(value, str | bytes):  # NumPy's own kinds of text drop trailing zero bytes.
+        return np.asarray(value, object)
     if not isinstance(value, list | tuple):
         return np.asarray(value)
     try:
@@ -63,10 +65,19 @@ def _compare_nested(a: Any, b: Any, compare: Compare, path: str = "") -> None:
             raise AssertionError(f"The values differ{where}.{error}") from None
 
 
+def _with_bytes(array: Any) -> Any:
+    """Encodes the text in an array, since frameworks hand text back as bytes."""
+    if array.dtype.kind not in "OSU":
+        return array
+    encoded = array.astype(object)
+    for index, item in np.ndenumerate(encoded):
+        if isinstance(item, str):
+            encoded[index] = item.encode(errors="surrogatepass")
+    return encoded
+
+
 def _assert_equal(a: Any, b: Any) -> None:
-    # Frameworks hand text back as bytes.
-    a, b = (np.char.encode(each, "utf-8") if each.dtype.kind == "U" else each for each in (a, b))
-    np.testing.assert_array_equal(a, b)
+    np.testing.assert_array_equal(_with_bytes(a), _with_bytes(b))
 
 
 def _assert_close(a: Any, b: Any, rtol: float, atol: float) -> None:

@@ -74,7 +74,13 @@ def sliced(*columns: Any) -> Elements:
 
 
 def mapped(source: Plan, program: Program, *captures: Any) -> Elements:
-    return map(lambda element: program.run(*element, *captures), source)  # noqa: C417
+    def apply(element: Element) -> Element:
+        try:
+            return program.run(*element, *captures)
+        except StopIteration as error:  # It would pass for the end of the dataset.
+            raise RuntimeError("A dataset's function raised StopIteration.") from error
+
+    return map(apply, source)
 
 
 def flat_mapped(source: Plan, program: Program, *captures: Any) -> Elements:

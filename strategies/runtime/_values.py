@@ -45,6 +45,13 @@ class PerReplica(Distributed):
     def __repr__(self) -> str:
         return f"PerReplica({list(self.values)})"
 
+    def __bool__(self) -> bool:
+        # Or `assertTrue(strategy.run(check))` would pass, whatever the replicas returned.
+        raise TypeError(
+            "A PerReplica holds a value for each replica, so it is neither true nor false. "
+            "Check each of strategy.experimental_local_results(value)."
+        )
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise TypeError(
             "A PerReplica holds a value for each replica, so it is not one array. Use the "

@@ -13,6 +13,7 @@ class AssertionTest(test_util.TestCase, parameterized.TestCase):
         ([np.ones(2), np.ones(3)], [[1, 1], [1, 1, 1]]),
         ([1, "é"], [1, "é".encode()]),
         (["a", "b"], np.array(["a", "b"])),
+        (np.array(["é"], object), np.array(["é".encode()])),
         (float("nan"), np.nan),
         ([], np.zeros(0)),
     )
@@ -31,6 +32,7 @@ class AssertionTest(test_util.TestCase, parameterized.TestCase):
         (["a"], "a", "lengths differ"),
         ({"a": [0, {"b": 1.0}]}, {"a": [0, {"b": 1.001}]}, r"differ at \['a'\]\[1\]\['b'\]"),
         (None, 0, "values differ"),
+        (b"a\0", b"a", "values differ"),
     )
     def test_unequal(self, a, b, words):
         for check in (self.assertAllEqual, self.assertAllClose):

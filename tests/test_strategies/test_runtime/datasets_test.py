@@ -133,6 +133,11 @@ class DatasetTest(absltest.TestCase):
         rows = [list(element["rows"].as_numpy_iterator()) for element in outer]
         self.assertEqual(rows, [[], [0], [0, 1]])
 
+    def test_a_function_that_raises_stop_iteration_does_not_end_the_dataset(self):
+        rows = Dataset.from_tensors([1])
+        dataset = rows.map(lambda row: np.apply_along_axis(lambda _: next(iter([])), 0, row))
+        self.assertRaisesRegex(RuntimeError, "StopIteration", list, dataset)
+
     def test_misuse_names_the_fix(self):
         dataset, strategy = Dataset.range(3), runtime.MirroredStrategy(CPUS)
         for error, text, call in [

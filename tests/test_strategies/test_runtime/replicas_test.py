@@ -22,6 +22,11 @@ class ReplicasTest(parameterized.TestCase):
         self.assertCountEqual(places.values, [0, 1, 2])
 
     @in_both_modes
+    def test_the_replicas_results_are_not_true_by_default(self):
+        results = mirrored().run(lambda: runtime.constant(False))
+        self.assertRaisesRegex(TypeError, "experimental_local_results", self.assertTrue, results)
+
+    @in_both_modes
     def test_sums_are_in_replica_order(self):
         terms = np.float32([1e8, 1, -1e8, 1])  # Any other grouping gives 0 or 2.
         totals = mirrored(4).run(lambda: all_reduce(terms[replica_id()]))
