@@ -32,18 +32,16 @@ class Axis:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self._by_id: dict[int, str] = {}  # The cases keep each value alive.
-        self._by_look: dict[tuple[type, str, str], str] = {}
+        self._by_look: dict[_text.Look, str] = {}
         self._uses: collections.Counter[str] = collections.Counter()
 
     def label(self, value: Any) -> str:
         return self._by_id.get(id(value)) or self._add(value)
 
     def _add(self, value: Any) -> str:
-        text = _text.stable(value)
-        dtype = _text.stable(getattr(value, "dtype", "")) if hasattr(type(value), "dtype") else ""
-        look = (type(value), text, dtype)
+        look = _text.look(value)
         if look not in self._by_look:
-            label = _label(value, text)
+            label = _label(value, look.text)
             self._uses[label] += 1
             if self._uses[label] > 1:
                 label += f" #{self._uses[label]}"

@@ -85,6 +85,7 @@ def name_rows(rows: Rows) -> tuple[list[str], list[str]]:
             if texts is None:
                 texts = (_fragment(index, key, value), f"{key}={_text.brief(value)}")
                 known[index, key, id(value)] = texts
+                _text.remember(value)
             name.append(texts[0])
             shown.append(texts[1])
         names.append("".join(name))

@@ -2,7 +2,9 @@
 
 import dataclasses
 import re
-from typing import Any
+import sys
+import zlib
+from typing import Any, NamedTuple
 
 from combinations import _values
 
@@ -11,6 +13,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ADDRESS = re.compile(r"(?: at)? ?\b0[xX][0-9a-fA-F]{6,}")
 _MOCK_ID = re.compile(r" id='\d+'(?=>)")
 _BRIEF_LENGTH = 80
+_MAX_HASHED = 1_000_000
 
 
 @dataclasses.dataclass
@@ -73,6 +76,40 @@ def stable(value: Any) -> str:
         return text
     text = _MOCK_ID.sub("", text)
     return _sort_sets(text) if "{" in text else text
+
+
+class Look(NamedTuple):
+    """What tells a value from others: its type, its text, and what an array's text leaves out."""
+
+    kind: type
+    text: str
+    unshown: tuple[Any, ...]
+
+
+# By id, each with its value, which keeps that id from being reused.
+_remembered: dict[int, tuple[Any, Look]] = {}
+
+
+def remember(value: Any) -> None:
+    """Fixes the look of a list, an array or the like, which a test may change in place."""
+    if type(value).__hash__ is None:
+        _remembered[id(value)] = (value, _present_look(value))
+
+
+def look(value: Any) -> Look:
+    return _remembered[id(value)][1] if id(value) in _remembered else _present_look(value)
+
+
+def _present_look(value: Any) -> Look:
+    unshown: tuple[Any, ...] = ()
+    if hasattr(type(value), "dtype"):
+        unshown = (stable(getattr(value, "dtype", "")),)
+    if (
+        type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+        and not value.dtype.hasobject
+    ):
+        unshown += (value.shape, zlib.crc32(value.flat[:_MAX_HASHED].tobytes()))
+    return Look(type(value), stable(value), unshown)
 
 
 def brief(value: Any) -> str:

@@ -114,6 +114,8 @@ class Listener:
             self._listen()
 
     def _read_options(self) -> None:
+        for option in _options.OPTIONS:
+            option.value()  # A mistyped one must not pass for being unused so far.
         self._selection = _options.SELECT.value()
         if self._selection:
             tests = [test for owner in _loaded_classes() for test in self._labels(owner).values()]

@@ -73,6 +73,11 @@ class MatchTest(parameterized.TestCase):
         )
         self.assertEqual([row["f"]() for row in ran], [2])
 
+    def test_arrays_that_print_alike_are_told_apart(self):
+        arrays = [np.zeros(2000), np.zeros(3000), np.eye(1, 2000, 1000)[0], np.zeros(2000)]
+        _, ran = select("long=[0. 0. 0. ... 0. 0. 0.]", combine(long=arrays))
+        self.assertCountEqual([id(row["long"]) for row in ran], [id(arrays[0]), id(arrays[3])])
+
     def test_a_case_that_is_left_out_builds_nothing(self):
         matrix = combine(made=[lazy("Good", lambda: 1), lazy("Bad", lambda: 1 / 0)])
         outcome, ran = select("made=Good", matrix)
@@ -161,6 +166,12 @@ class RunnersTest(parameterized.TestCase):
         done = run(runner, "x=2", ["-k", "test_y"])
         self.assertNotEqual(done.code, 0)
         self.assertIn("none of those that this run was asked for", done.output)
+
+    @parameterized.parameters("absltest", "pytest")
+    def test_a_mistyped_option_fails_the_run_though_no_case_reads_it(self, runner):
+        done = run(runner, "x=2", COMBINATIONS_REQUIRE="gpuu")
+        self.assertNotEqual(done.code, 0)
+        self.assertIn("Give a comma list of: gpu", done.output)
 
     def test_one_shard_may_match_nothing_but_a_bad_selection_fails_each(self):
         def shards(selection):

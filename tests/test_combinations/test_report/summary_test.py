@@ -163,6 +163,14 @@ class Case(parameterized.TestCase):
             r"Backend: numpy.\n(-----|2 passed in)",
         )
 
+    def test_values_are_shown_as_they_were_before_the_test_changed_them(self):
+        source = f"""{HEAD}
+class Case(parameterized.TestCase):
+    @generate(combine(stack=[[1], [2], [3]]))
+    def test(self, stack): assert stack.pop() != 2
+{MAIN}"""
+        self.assertIn("the only failure has stack=[2]", user_runs.run(source).output)
+
     def test_a_backend_that_did_not_load_is_not_named(self):
         source = f"""{HEAD}
 class Case(parameterized.TestCase):
