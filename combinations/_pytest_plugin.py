@@ -12,7 +12,11 @@ from combinations._report import pytest_run
 _SWITCHES = [option.pytest_flag for option in _options.OPTIONS if option.default is False]
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # `-p` names this module and the entry point has another name. pytest crashes on loading both.
+    for name in ("combinations", __name__):
+        if not pluginmanager.has_plugin(name):
+            pluginmanager.set_blocked(name)
     group = parser.getgroup("combinations", "strategy-combinations")
     for option in _options.OPTIONS:
         bare = {"nargs": "?", "const": "1"} if option.pytest_flag in _SWITCHES else {}
@@ -66,9 +70,12 @@ def pytest_runtest_teardown(
 
 
 def pytest_exception_interact(call: pytest.CallInfo[object], report: pytest.CollectReport) -> None:
-    """Explains a failed import from a package of ours that a user's module hides."""
+    """Explains an error that comes of a user's module having the name of a package of ours."""
     error = call.excinfo and (call.excinfo.value.__cause__ or call.excinfo.value)
-    if isinstance(error, ImportError) and (
-        hint := _shadowing.explain(str(error.name).split(".")[0])
-    ):
+    package = ""
+    if isinstance(error, ImportError):
+        package = str(error.name).split(".")[0]
+    elif isinstance(error, AttributeError) and error.obj is sys.modules.get("combinations"):
+        package = "combinations"
+    if hint := _shadowing.explain(package):
         report.sections.append(("strategy-combinations", hint))

@@ -124,6 +124,17 @@ class ShadowingTest(parameterized.TestCase):
             self.assertNotEqual(done.code, 0)
             self.assertIn(f"{name}.py hides the '{name}' package", done.output)
 
+    @parameterized.parameters(
+        "from combinations import MINE\ndef test(): pass",
+        "import combinations\ndef test(): combinations.MINE",
+    )
+    def test_a_users_module_that_the_plugin_hides(self, source):
+        files = {"mine/combinations.py": "MINE = 1", "mine/own_test.py": source}
+        done = user_runs.run("", "pytest", ["mine"], files=files)
+        self.assertRegex(done.output, "hidden .*mine.combinations.py. .* -p no:combinations")
+        done = user_runs.run("", "pytest", ["mine", "-p", "no:combinations"], files=files)
+        self.assertEqual(done.code, 0, done.output)
+
 
 if __name__ == "__main__":
     absltest.main()

@@ -127,6 +127,14 @@ class RunnersTest(parameterized.TestCase):
         self.assertIn("1 failed, 8 passed, 6 skipped, 6 xfailed", done.output)
         self.assertRegex(done.output, r"FAILED user_test.py::test_product\[.*x_2_test_y_2")
 
+    @parameterized.parameters(
+        (["-p", "combinations._pytest_plugin"], ""),
+        ([], "pytest_plugins = ['combinations._pytest_plugin']"),
+    )
+    def test_the_plugin_may_be_named_though_it_is_installed(self, args, conftest):
+        done = user_runs.run(CLASS, "pytest", args, files={"conftest.py": conftest})
+        self.assertEqual((done.code, done.output.count("combinations: 6 cases")), (0, 1))
+
     def test_a_function_outside_pytest_warns_that_it_will_not_run(self):
         source = "import combinations\n@combinations.generate([{}])\ndef test_alone(): pass"
         self.assertRegex(user_runs.run(source).output, "user_test.py:[23]: .*only pytest will run")
