@@ -25,7 +25,8 @@ _REFUSAL = "combinations_refusal"
 def _case_of(item: pytest.Item) -> Case | None:
     parameters = getattr(getattr(item, "callspec", None), "params", {})
     method = getattr(getattr(item, "cls", None), getattr(item, "originalname", ""), None)
-    return parameters.get(CASE_PARAMETER) or getattr(method, CASE, None)
+    found = (parameters.get(CASE_PARAMETER), getattr(method, CASE, None))
+    return next((each for each in found if isinstance(each, Case)), None)
 
 
 class Cases:
@@ -157,14 +158,13 @@ class Outcomes:
         key = (getattr(report, "node", None), report.nodeid)
         if about := getattr(report, "combination", None):
             self._running[key] = _Progress(about)
-        event = _event(report)
         progress = self._running.get(key)
         if progress is None:
-            if event and report.failed:
+            if report.failed and (event := _event(report)):
                 self._other_events.append(dataclasses.replace(event, where=report.nodeid))
             return
         progress.backend = getattr(report, "combination_backend", progress.backend)
-        if event:
+        if event := _event(report):
             progress.events.append(event)
         if not hasattr(report, "context"):
             progress.seconds += report.duration
@@ -249,7 +249,7 @@ def _event(report: pytest.TestReport) -> Event | None:
         return record.event(outcome, where, report.longreprtext)
     if hasattr(report, "wasxfail"):
         outcome = "expected_failure" if report.skipped else "unexpected_success"
-        return record.event(outcome, where, report.longreprtext or report.wasxfail)
+        return record.event(outcome, where, report.longreprtext or str(report.wasxfail or ""))
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
         where = where.removeprefix("setup")  # A skip there is the whole case's.

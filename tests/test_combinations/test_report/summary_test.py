@@ -183,6 +183,22 @@ class Case(parameterized.TestCase):
     def test_pytest_without_generated_cases_adds_nothing(self):
         self.assertNotIn("combinations", user_runs.run("def test(): assert 0", "pytest").output)
 
+    def test_pytest_is_not_upset_by_odd_marks(self):
+        source = f"""{HEAD}
+import pytest
+
+@pytest.mark.xfail(reason=None)
+@pytest.mark.parametrize("_combination", [1])
+def test_ordinary(_combination): pass
+
+@pytest.mark.xfail(reason=None)
+@generate(combine(x=1))
+def test_generated(x): pass
+"""
+        done = user_runs.run(source, "pytest")
+        self.assertEqual(done.code, 0, done.output)
+        self.assertIn("2 xpassed", done.output)
+
     def test_users_text_cannot_steer_the_terminal_or_flood_it(self):
         skips = [records.case({"x": n}, "skipped", text=f"\x1b[2J\n{n}" * 999) for n in range(50)]
         lines = summary.lines(records.report({"test": skips}))
