@@ -156,8 +156,10 @@ def replicas_on_cpus(devices: Sequence[str]) -> Iterator[None]:
 
 def put_replicas_on_cpus(parameter_server_strategy: Any, devices: Sequence[str]) -> None:
     """Gives each worker a replica on each of these CPUs, as it would have on each GPU."""
-    parameter_server_strategy.extended._num_gpus_per_worker = len(devices)
-    parameter_server_strategy.extended._compute_devices = tuple(devices)
+    extended = parameter_server_strategy.extended
+    extended._num_gpus_per_worker = len(devices)
+    kind = type(extended)  # Its `worker_devices` is a property that knows only GPUs.
+    extended.__class__ = type(kind.__name__, (kind,), {"worker_devices": tuple(devices)})
 
 
 def stop_coordinator(parameter_server_strategy: Any) -> None:

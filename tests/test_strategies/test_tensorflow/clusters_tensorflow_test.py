@@ -92,15 +92,15 @@ class ParameterServerTest(SimulatingTestCase):
 
         @tf.function
         def step():
-            strategy.run(lambda: total.assign_add(1))
+            strategy.run(lambda: total.assign_add(tf.constant(1)))
 
         coordinator = coordinators.ClusterCoordinator(strategy)
         for _ in range(6):
             coordinator.schedule(step).fetch()
         self.assertEqual(total.numpy(), 6 * replicas)
 
-    @generate(combine(strategy=ONE_WORKER_PS, again=[1, 2]))
-    def test_fit(self, strategy, again):
+    @generate(combine(strategy=[ONE_WORKER_PS, TWO_GPU_PS]))
+    def test_fit(self, strategy):
         model = line_model(strategy)
         data = tf_keras.utils.experimental.DatasetCreator(line_data)
         model.fit(data, steps_per_epoch=25, verbose=0)
