@@ -7,6 +7,7 @@ other way, by pytest as a function or by another test, takes the same stops insi
 
 import contextlib
 import functools
+import inspect
 import unittest
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -213,6 +214,17 @@ def _call_afresh(run: Run, extra: tuple[Any, ...], given: Mapping[str, Any]) -> 
     raise AssertionError("Unexpected success: this case is marked expectedFailure.")
 
 
+def _check_one_event_loop(result: Any, case: Case) -> None:
+    if inspect.iscoroutine(result) and inspect.iscoroutinefunction(case.test.body.function):
+        result.close()
+        raise _body.MisuseError(
+            TypeError(
+                f"generate awaits {case.test.name} itself, so an async decorator above it cannot. "
+                "Put that decorator below generate."
+            )
+        )
+
+
 def _descend(run: Run, case: Case, extra: tuple[Any, ...], given: Mapping[str, Any]) -> Any:
     """Calls down through the decorators above `generate`, to the body."""
     try:
@@ -221,6 +233,7 @@ def _descend(run: Run, case: Case, extra: tuple[Any, ...], given: Mapping[str, A
         args = extra if run.instance is None else (run.instance, *extra)
         result = case.entry(*args, **given)
         if result is not None:
+            _check_one_event_loop(result, case)
             result = _body.finish(result, run.instance)
         if not run.body_reached:
             raise _body.MisuseError(

@@ -178,6 +178,23 @@ class DecoratorAboveTest(absltest.TestCase):
         self.assertEqual(outcome.counts, {"errors": 2})
         self.assertIn("without running", outcome.text)
 
+    def test_an_async_one_works_below_and_says_so(self):
+        def awaiting(function):
+            @functools.wraps(function)
+            async def wrapper(*args, **kwargs):
+                await function(*args, **kwargs)
+
+            return wrapper
+
+        async def body(self, x):
+            self.assertEqual(x, 1)
+
+        outcome = suites.run(case_with(body, above=[awaiting]))
+        self.assertEqual(outcome.counts, {"errors": 2})
+        self.assertIn("Put that decorator below generate", outcome.text)
+        outcome = suites.run(case_with(body, below=[awaiting]))
+        self.assertEqual(outcome.counts, {"passed": 1, "failed": 1})
+
     def test_a_patch_on_the_class_works_or_names_the_fix(self):
         body = lambda self, x: self.assertEqual(os.sep, "!")  # noqa: E731
         self.assertEqual(
