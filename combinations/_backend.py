@@ -31,6 +31,9 @@ class Backend(abc.ABC):
     missing_kinds: Collection[Kind] = ()
     # Whether two of its processes can use one card.
     shares_gpus = True
+    # Whether workers can serve a second case that forms its own cluster, as with `num_workers`.
+    # Most frameworks join one only before they have started.
+    reuses_own_clusters = True
 
     # Before a case is placed. These run in the test runner's process, and must not start the
     # framework: its devices may still have to be configured.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from combinations import _options
+from combinations import _backend_registry, _options
 from combinations._gate import Placement
 from combinations._workers import (
     case_worker,
@@ -118,11 +118,18 @@ class _Cluster:
 _clusters: dict[Placement, _Cluster] = {}
 
 
+def _is_reusable(placement: Placement) -> bool:
+    name = placement.backend_name
+    return bool(placement.topology or not name or _backend_registry.load(name).reuses_own_clusters)
+
+
 def _take(placement: Placement) -> _Cluster:
     cluster = _clusters.pop(placement, None)
     if cluster and cluster.is_whole():
-        return cluster
-    if cluster:
+        if _is_reusable(placement):
+            return cluster
+        verdict.raise_problems(cluster.retire(_options.TIMEOUT.value()))
+    elif cluster:
         cluster.group.close()
     if len(_clusters) >= _MAX_CLUSTERS:
         verdict.raise_problems(

@@ -105,6 +105,7 @@ def checked_axis(axis: int, shape: Sequence[int]) -> int:
 
 class NativeBackend(Backend):
     missing_kinds = ("central_storage", "parameter_server")
+    reuses_own_clusters = False
 
     def check_counterpart(self, topology: Topology) -> None:
         super().check_counterpart(topology)

@@ -67,6 +67,7 @@ def _keras_optimizers() -> Any:
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
+    reuses_own_clusters = False
 
     def gpu_count(self, physical: bool) -> int:
         return len(tf.config.list_physical_devices("GPU")) if physical else _devices.count("GPU")

@@ -30,6 +30,21 @@ class FaultTest(
     pass
 
 
+class OwnClusterTest(absltest.TestCase):
+    def test_a_case_that_builds_its_own_strategy_finds_tensorflow_unstarted(self):
+        class Case(parameterized.TestCase):
+            @generate(combine(num_workers=2))
+            def test_a_starts_tensorflow(self):
+                self.assertEqual(tf.add(1, 2), 3)
+
+            @generate(combine(num_workers=2))
+            def test_b_joins_a_cluster(self):
+                faults.all_reduce(self, tf.distribute.MultiWorkerMirroredStrategy())
+
+        outcome = suites.run(Case, backend="tensorflow", timeout=120)
+        self.assertEqual(outcome.counts, {"passed": 2}, outcome.text)
+
+
 def run_on_chief(body):
     class Case(parameterized.TestCase):
         @generate(combine(strategy=PARAMETER_SERVER))
