@@ -1,7 +1,7 @@
 """Runs the tests of tf-models-official on TensorFlow's own machinery and on this library.
 
 It compares each case's name and verdict, prints a Markdown table, and exits with 1 unless all
-agree. The wheel and TensorFlow's results are kept in a cache folder. A whole run takes hours.
+agree. The wheel and TensorFlow's results are kept in a cache folder. A whole run is long.
 """
 
 import argparse
