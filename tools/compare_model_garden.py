@@ -75,7 +75,7 @@ class Garden:
         venv.create(self.home, symlinks=True)
         outer = (f"import site; site.addsitedir({each!r})\n" for each in site.getsitepackages())
         (self.packages / "outer.pth").write_text("".join(outer))
-        pip = [self.python, "-m", "pip", "install", "--quiet", "--use-pep517"]
+        pip = [self.python, "-m", "pip", "install", "-q", "--use-pep517", "--no-warn-conflicts"]
         kept = [f"{name}=={importlib.metadata.version(name)}" for name in ("numpy", "protobuf")]
         subprocess.run([*pip, "--no-deps", *ALONE], check=True, stdout=sys.stderr)
         subprocess.run([*pip, *kept, *IMPORTED], check=True, stdout=sys.stderr)
