@@ -42,6 +42,9 @@ class JaxBackend(_native.NativeBackend):
 
     # In a worker, the platform of its cluster's mesh.
     _joined_platform: str | None = None
+    # In a worker, the number of CPUs that a test module sets. A worker may import that module
+    # after JAX has started, when setting any other number than the present one is an error.
+    _programs_cpus = -1
 
     def gpu_count(self, physical: bool) -> int:
         return _devices.accelerator_count("gpu")
@@ -65,11 +68,12 @@ class JaxBackend(_native.NativeBackend):
     def preload(self) -> Sequence[str]:
         return ["numpy.random"]
 
-    def capture_state(self) -> dict[str, Any]:
-        return {name: jax.config.values[name] for name in _SETTINGS}
+    def capture_state(self) -> tuple[dict[str, Any], int]:
+        return {name: jax.config.values[name] for name in _SETTINGS}, _devices.programs_cpu_count()
 
-    def restore_state(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
+    def restore_state(self, state: tuple[dict[str, Any], int]) -> None:
+        settings, self._programs_cpus = state
+        for name, value in settings.items():
             jax.config.update(name, value)
 
     def start_process(self) -> None:
@@ -84,7 +88,7 @@ class JaxBackend(_native.NativeBackend):
         self._joined_platform = devices[0][0]
         if self._joined_platform == "cpu":
             jax.config.update("jax_platforms", "cpu")
-            jax.config.update("jax_num_cpu_devices", len(devices))
+            jax.config.update("jax_num_cpu_devices", max(len(devices), self._programs_cpus))
         leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
         address = leader.replace("localhost", "127.0.0.1")
         # gRPC would send even this address to a proxy that the environment names.

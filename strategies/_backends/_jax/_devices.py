@@ -23,6 +23,9 @@ except RuntimeError:
     print(0)
 """
 
+# The last number of CPUs that this module set, and the last that the program's own code did.
+_provided = _programs = -1
+
 
 def _has_driver(platform: str) -> bool:
     if platform == "tpu":
@@ -78,8 +81,18 @@ def _cpu_count() -> int:
     return int(flags[-1]) if flags else 1
 
 
+def programs_cpu_count() -> int:
+    """Returns the number of CPUs that the program gave to `jax.config.update`, or -1."""
+    global _programs
+    count = jax.config.values[_CPU_COUNT]
+    if count not in (_provided, int(os.environ.get(_CPU_COUNT.upper(), -1))):
+        _programs = count
+    return _programs
+
+
 def provide_cpus(count: int) -> None:
     """Provides at least `count` CPU devices, or raises RuntimeError if it is too late."""
+    global _provided
     if (found := _cpu_count()) >= count:
         return
     if has_started():
@@ -88,6 +101,8 @@ def provide_cpus(count: int) -> None:
             f"Set JAX_NUM_CPU_DEVICES={count} in the environment, or move the code that makes "
             "arrays at import time into the tests."
         )
+    programs_cpu_count()  # Notes it before it is overwritten.
+    _provided = count
     jax.config.update(_CPU_COUNT, count)
 
 

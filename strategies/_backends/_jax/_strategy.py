@@ -36,6 +36,16 @@ class PerReplica:
     def __float__(self) -> float:
         return float(np.asarray(self))
 
+    # By default an object is true and unequal to all else, and a wrong assertion would pass.
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __eq__(self, other: Any) -> Any:
+        return np.asarray(self) == evaluate(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return np.asarray(self) != evaluate(other)
+
 
 jax.tree_util.register_dataclass(PerReplica, data_fields=["stacked"], meta_fields=[])
 
@@ -61,6 +71,10 @@ def evaluate(value: Any) -> Any:
         return np.asarray(leaf) if isinstance(leaf, jax.Array | PerReplica) else leaf
 
     return _map(to_numpy, value)
+
+
+def _as_row(value: Any) -> Any:
+    return jnp.asarray(value)[None]
 
 
 def _sum(stacked: Any, axes: tuple[int, ...]) -> Any:
@@ -96,7 +110,8 @@ class Strategy(_native.Strategy):
     @contextlib.contextmanager
     def scope(self) -> Iterator["Strategy"]:
         """Makes the mesh the current one, so that new arrays are replicated over it."""
-        with jax.set_mesh(self.mesh):
+        # JAX refuses a change of mesh while it traces, and then no array has a place yet.
+        with contextlib.nullcontext() if _is_tracing() else jax.set_mesh(self.mesh):
             yield self
 
     def _spread(self, *local_values: Any) -> PerReplica:
@@ -139,7 +154,8 @@ class Strategy(_native.Strategy):
         if isinstance(leaf, PerReplica):
             return leaf
         if self._is_on_mesh(leaf):
-            return PerReplica(jnp.broadcast_to(leaf, (self.num_replicas_in_sync, *leaf.shape)))
+            # Each device's own copy. JAX would read one for all, and hide that they differ.
+            return PerReplica(jax.jit(self._on_each_device(_as_row, (_WHOLE,)))(leaf))
         # A value of this process, which need not be that of another.
         return self._spread(*[leaf] * len(self._local_ids))
 
@@ -156,11 +172,14 @@ class Strategy(_native.Strategy):
             own = [leaf.stacked[0] if _is_per_replica(leaf) else leaf for leaf in own]
             own_args, own_kwargs = structure.unflatten(own)
             result = fn(*own_args, **own_kwargs)
-            return jax.tree.map(lambda leaf: PerReplica(jnp.asarray(leaf)[None]), result)
+            return jax.tree.map(lambda leaf: PerReplica(_as_row(leaf)), result), _as_row(0)
 
         specs = {place: _SPLIT if _is_per_replica(x) else _WHOLE for place, x in arrays.items()}
         mapped = self._on_each_device(replica, (specs,))
-        return (jax.jit(mapped) if _native.in_graph_mode else mapped)(arrays)
+        result, done = (jax.jit(mapped) if _native.in_graph_mode else mapped)(arrays)
+        # Else an assertion in a callback would fail unheard, unless the test reads a result.
+        jax.block_until_ready(done)
+        return result
 
     def _combine(self, how: Callable[..., Any], stacked: Any, axes: Any) -> Any:
         whole = NamedSharding(self.mesh, _WHOLE)

@@ -96,7 +96,8 @@ class MeshTest(test_util.TestCase):
         @combinations.tf_function
         def step(scale):
             traces.append(scale)
-            own = contract.distribute(strategy, contract.block)
+            with strategy.scope():
+                own = contract.distribute(strategy, contract.block)
             result = strategy.run(lambda x, a, b: x * a + b, (own, scale, np.float32(1)))
             return strategy.reduce("SUM", result, axis=None)
 
@@ -115,8 +116,31 @@ class MeshTest(test_util.TestCase):
         result = strategy.run(lambda: 2.0)
         if strategy.num_replicas_in_sync == 1:
             self.assertEqual((float(result), self.evaluate(result)), (2, 2))
+            self.assertEqual((result == 2, result != 2), (True, False))
+            self.assertFalse(strategy.run(lambda: False))
         else:
-            self.assertRaisesRegex(TypeError, "Use strategy.reduce", np.asarray, result)
+            for use in (np.asarray, bool, lambda x: x == 2, lambda x: x != 2):
+                self.assertRaisesRegex(TypeError, "Use strategy.reduce", use, result)
+
+    @generate(BOTH)
+    def test_copies_that_have_drifted_apart_are_seen(self, strategy):
+        drifted = jax.shard_map(
+            lambda: jax.lax.axis_index(strategy.axis_name)[None],
+            mesh=strategy.mesh,
+            in_specs=(),
+            out_specs=P(),
+            check_vma=False,
+        )
+        self.assertAllEqual(strategy.gather(jax.jit(drifted)(), axis=0), [0, 1])
+
+    @generate(combine(strategy=LOCAL, mode="graph"))
+    def test_run_raises_what_a_callback_does(self, strategy):
+        def step(x):  # Large enough for JAX to return before it has computed.
+            jax.debug.callback(lambda _: 1 / 0, x @ x)
+
+        with self.assertRaisesRegex(Exception, "division by zero"):
+            strategy.run(step, (np.ones((600, 600), np.float32),))
+        strategy.run(lambda: jax.debug.callback(lambda: None))  # Else JAX repeats it at exit.
 
     @generate(combine(strategy=LOCAL))
     def test_values_of_different_shapes_are_refused(self, strategy):

@@ -34,6 +34,22 @@ if __name__ == "__main__":
     absltest.main()
 """
 
+OWN_SETTING = """
+import jax
+from absl.testing import absltest
+from strategies import strategy_combinations as fixtures
+
+class Case(absltest.TestCase):
+    @fixtures.generate(fixtures.combine(strategy=fixtures.multi_worker_mirrored_2x1_cpu))
+    def test(self, strategy):
+        jax.config.update("jax_num_cpu_devices", 4)  # As the next module's import would.
+        self.assertEqual(float(strategy.reduce("SUM", 1.0)), 2)
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", 4)
+    absltest.main()
+"""
+
 
 class VirtualCpuTest(parameterized.TestCase):
     @parameterized.parameters(("", 3), ("--xla_force_host_platform_device_count=8", 8))
@@ -41,6 +57,10 @@ class VirtualCpuTest(parameterized.TestCase):
         done = user_runs.run(PROGRAM.format(early=""), env={"XLA_FLAGS": flags})
         self.assertEqual(done.code, 0, done.output)
         self.assertIn(f"devices: {count}\n", done.output)
+
+    def test_a_worker_that_has_started_can_run_a_modules_own_setting(self):
+        done = user_runs.run(OWN_SETTING)
+        self.assertEqual(done.code, 0, done.output)
 
     def test_too_late_fails_with_a_remedy_that_works(self):
         source = PROGRAM.format(early="ZEROS = jax.numpy.zeros(1)")
