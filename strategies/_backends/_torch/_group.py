@@ -12,10 +12,9 @@ import datetime
 import os
 import re
 import sys
-import weakref
+import unittest
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -26,7 +25,7 @@ from strategies._backends._torch._ranks import Rank
 
 __tracebackhide__ = True
 
-_CLOSING_SHAPE = (1,) * 7
+_CLOSING_SHAPE = (1,) * 6 + (4,)
 _MISMATCH = "Detected mismatch between collectives"
 _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|failed to pass monitoredB")
 _LOOPBACK = dict.fromkeys(
@@ -35,7 +34,7 @@ _LOOPBACK = dict.fromkeys(
 
 
 class LeftBehindError(RuntimeError):
-    """This rank called a collective after another had left the test."""
+    """One rank made a call that needs all, and another left the test without it."""
 
 
 def _init(rank: Rank, store: Any, **options: Any) -> None:
@@ -60,8 +59,6 @@ class _Member:
         self._store = dist.PrefixStore("combinations", store)
         self._options = options
         self._starts = 0
-        self._closings = 0
-        self._saw_mismatch = False
         self.start()
 
     def start(self) -> None:
@@ -69,13 +66,15 @@ class _Member:
             torch.cuda.set_device(self.rank.device)
         _compare_collectives()
         self._starts += 1  # The store keeps the addresses of a group that was destroyed.
+        self._closings = 0
+        self._saw_mismatch = False
         _init(self.rank, dist.PrefixStore(str(self._starts), self._store), **self._options)
-        self._world = weakref.ref(dist.group.WORLD)
+        self._world = dist.group.WORLD
 
     @property
     def is_default(self) -> bool:
         """Whether the default group is still this one: a test may have destroyed it."""
-        return bool(dist.is_initialized()) and dist.group.WORLD is self._world()
+        return bool(dist.is_initialized()) and dist.group.WORLD is self._world
 
     def is_left_behind(self, error: BaseException) -> bool:
         """Returns whether `error` came of meeting a peer's closing collective.
@@ -84,25 +83,45 @@ class _Member:
         """
         if _MISMATCH not in str(error) or self._saw_mismatch:
             return False
-        self._saw_mismatch = not self._store.check([f"left/{self._closings}"])
+        self._saw_mismatch = not self._store.check([f"left/{self._starts}/{self._closings}"])
         return not self._saw_mismatch
 
     def close(self, failed: bool = False) -> bool:
         """Waits for every rank to leave the case, and returns whether any says that it failed."""
-        if not self.is_default:
+        # A gloo group that a test has destroyed still works, and peers may be waiting in it.
+        ended = not self.is_default
+        if ended and self.rank.transport == "nccl":
             return failed
         if not self._saw_mismatch:  # Else a slower peer would take that mismatch for this one.
-            self._store.set(f"left/{self._closings}", "1")
+            self._store.set(f"left/{self._starts}/{self._closings}", "1")
         self._closings, self._saw_mismatch = self._closings + 1, False
+        groups = dist.get_pg_count()
+        any_failed, any_ended, most, minus_fewest = self._largest(failed, ended, groups, -groups)
+        if any_ended:
+            if not ended:
+                dist.destroy_process_group()
+        elif most != -minus_fewest:
+            # torch names a group by this count, so the ranks' next one would never meet.
+            dist.destroy_process_group()
+            self.start()
+            if not any_failed:
+                raise LeftBehindError(
+                    "The ranks have made different numbers of groups. Every rank must call "
+                    "new_group, even one that is not to be a member."
+                )
+        return bool(any_failed)
+
+    def _largest(self, *numbers: int) -> list[int]:
+        """The closing collective: returns the maximum of each number over the ranks."""
         while True:
-            failures = torch.full(_CLOSING_SHAPE, int(failed), device=self.rank.wire)
+            sent = torch.tensor(numbers, device=self.rank.wire).reshape(_CLOSING_SHAPE)
             try:
-                dist.all_reduce(failures)
+                dist.all_reduce(sent, dist.ReduceOp.MAX, self._world)
             except RuntimeError as error:
                 if _MISMATCH not in str(error):
                     raise
             else:
-                return bool(failures.item())
+                return [int(each) for each in sent.flatten()]
 
 
 _member: _Member | None = None
@@ -160,13 +179,26 @@ def is_caused_by_peer(error: BaseException) -> bool:
 @contextlib.contextmanager
 def _alone(rank: Rank) -> Iterator[None]:
     """A group of one, in this process. It does not last: another test may start its own."""
-    with mock.patch.dict(os.environ, _LOOPBACK):
+    before = {name: os.environ[name] for name in _LOOPBACK if name in os.environ}
+    os.environ.update(_LOOPBACK)
+    try:
         _init(rank, dist.HashStore())
-        try:
-            yield
-        finally:
-            if dist.is_initialized():
-                dist.destroy_process_group()
+        yield
+    finally:
+        for name in _LOOPBACK:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+def _through_tear_down(stack: contextlib.ExitStack) -> contextlib.ExitStack:
+    """Returns a stack that lasts until the running TestCase's cleanups, or else `stack`."""
+    instance = _case.running and _case.running.instance
+    if isinstance(instance, unittest.TestCase) and getattr(instance, "_outcome", None):
+        stack = contextlib.ExitStack()
+        instance.addCleanup(stack.close)
+    return stack
 
 
 @contextlib.contextmanager
@@ -187,7 +219,9 @@ def _in_step(member: _Member) -> Iterator[None]:
     except BaseException:
         member.close(failed=True)
         raise
-    if member.close():
+    # A subTest that fails raises nothing.
+    failed = not getattr(getattr(run.instance, "_outcome", None), "success", True)
+    if member.close(failed) and not failed:
         raise AssertionError("Another rank did not pass this case. See its output.")
 
 
@@ -198,7 +232,7 @@ def for_case(rank: Rank) -> Iterator[None]:
         if rank.device.type == "cuda":
             stack.enter_context(torch.cuda.device(rank.device))
         if not dist.is_initialized():
-            stack.enter_context(_alone(rank))
+            _through_tear_down(stack).enter_context(_alone(rank))
         elif _member and _member.is_default and _task.current() is None:
             stack.enter_context(_in_step(_member))
         try:

@@ -39,6 +39,8 @@ def evaluate(value: Any) -> Any:
     def to_numpy(leaf: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
             return leaf
+        if hasattr(leaf, "full_tensor"):  # A DTensor, whose module is slow to import.
+            leaf = leaf.full_tensor()
         # NumPy has no bfloat16, and float32 holds each of its values.
         exact = leaf.float() if leaf.dtype == torch.bfloat16 else leaf
         return exact.numpy(force=True).copy()  # A weight goes on changing in place.

@@ -9,7 +9,7 @@ import combinations
 from combinations import combine, generate
 from strategies import strategy_combinations as fixtures
 from strategies import test_util
-from tests import frameworks
+from tests import frameworks, suites
 from tests.test_strategies import faults, native
 
 torch = frameworks.need("torch")
@@ -68,7 +68,7 @@ class StockTest(test_util.TestCase):
         mesh = dist.init_device_mesh(strategy.device.type, (count,))
         sharded = distribute_tensor(torch.arange(4.0), mesh, [Shard(0)])
         self.assertLen(sharded.to_local(), 4 // count)
-        self.assertAllEqual((2 * sharded).full_tensor(), [0, 2, 4, 6])
+        self.assertAllEqual(2 * sharded, [0, 2, 4, 6])
 
     @generate(combine(strategy=TWO_RANKS))
     def test_ranks_may_hold_batches_of_different_sizes(self, strategy):
@@ -137,6 +137,11 @@ class GroupTest(parameterized.TestCase):
         self.assertIn(f"Rank 1 called {name} after another rank had left", outcome.text)
         self.assert_next_case_passes()
 
+    def test_a_group_that_one_rank_leaves_out_fails_its_own_case(self):
+        outcome = run(lambda *_: dist.new_group([0]), leave)
+        self.assertEqual(outcome.counts, {"errors": 1}, outcome.text)
+        self.assertIn("Every rank must call new_group", outcome.text)
+
     def test_a_barrier_in_tear_down_does_not_hide_the_cause(self):
         outcome = run(leave, faults.fail, methods={"tearDown": lambda self: dist.barrier()})
         self.assertEqual(outcome.counts, {"failed": 1}, outcome.text)
@@ -148,12 +153,23 @@ class GroupTest(parameterized.TestCase):
 
         for _ in range(2):
             self.assertEqual(run(destroy, destroy).counts, {"passed": 1})
+        self.assertEqual(run(destroy, lambda *_: dist.barrier()).counts, {"passed": 1})
         self.assert_next_case_passes()
 
     def test_a_group_of_one_ends_with_its_case(self):
-        outcome = native.run("torch", fixtures.default_strategy, lambda *_: dist.barrier())
+        class Case(absltest.TestCase):
+            def tearDown(self):
+                dist.barrier()
+
+            @generate(combine(strategy=fixtures.default_strategy))
+            def test(self, strategy):
+                dist.barrier()
+
+        before = dict(os.environ)
+        outcome = suites.run(Case, backend="torch")
         self.assertEqual(outcome.counts, {"passed": 1}, outcome.text)
         self.assertFalse(dist.is_initialized())
+        self.assertEqual(os.environ.get("GLOO_SOCKET_IFNAME"), before.get("GLOO_SOCKET_IFNAME"))
 
     def test_workers_take_on_the_parents_default_dtype(self):
         def look(strategy):

@@ -63,6 +63,23 @@ class Case(unittest.TestCase):
         self.assertEqual(RANK, 0)
 
     @generate(TWO)
+    def test_3_subtest_fails_alone(self, strategy):
+        with self.subTest():
+            self.assertEqual(RANK, 0)
+
+    @generate(TWO)
+    def test_3_unequal_groups(self, strategy):
+        if RANK == 0:
+            dist.new_group([0])
+
+    @generate(TWO)
+    def test_3_with_a_peer_that_destroys(self, strategy):
+        dist.barrier(dist.new_group())
+        self.kept = dist.group.WORLD  # As a model does, which keeps its sockets open.
+        self.assertEqual(RANK, 0)
+        dist.destroy_process_group()
+
+    @generate(TWO)
     def test_4_destroys_the_group(self, strategy):
         self.check(strategy)
         self.addCleanup(dist.destroy_process_group)
@@ -138,8 +155,14 @@ class TorchrunTest(absltest.TestCase):
         self.assertIn("Rank 0 called BARRIER after another rank had left", self.outputs[0])
 
     def test_no_rank_passes_a_case_that_another_fails(self):
-        self.assert_verdicts("test_3", "FAIL", "FAIL")
-        self.assertIn("Another rank did not pass", self.outputs[0])
+        self.assert_verdicts("test_3_fails", "FAIL", "FAIL")
+        self.assertEqual(self.outputs[0].count("\nAssertionError: Another rank did not pass"), 3)
+        for output in self.outputs:
+            self.assertIn("FAIL: test_3_subtest", output)
+            self.assertIn("FAIL: test_3_with_a_peer", output)
+
+    def test_ranks_must_make_the_same_groups(self):
+        self.assert_verdicts("test_3_unequal", "ERROR", "ERROR")
 
     def test_later_cases_pass(self):
         self.assert_verdicts("test_4", "ok", "ok")
