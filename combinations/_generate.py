@@ -96,16 +96,30 @@ def _class_being_defined() -> MutableMapping[str, Any] | None:
 
 def _decorate_class(layer: Layer, owner: type) -> type:
     for name, method in list(vars(owner).items()):
-        if name.startswith(unittest.TestLoader.testMethodPrefix) and inspect.isfunction(method):
-            if hasattr(method, CASE):
-                _expand.multiply(owner, name, method, layer)
-            else:
-                _expand.expand(owner, name, Generated(method, layer))
+        if not name.startswith(unittest.TestLoader.testMethodPrefix):
+            continue
+        _check_instance_method(name, method)
+        if inspect.isfunction(method) and hasattr(method, CASE):
+            _expand.multiply(owner, name, method, layer)
+        elif inspect.isfunction(method):
+            _expand.expand(owner, name, Generated(method, layer))
     return owner
+
+
+def _check_instance_method(name: str, method: Any) -> None:
+    if isinstance(method, staticmethod | classmethod):
+        raise TypeError(
+            f"{name} is a {type(method).__name__}, which generate cannot run over a matrix. "
+            "Make it a method that takes self. If it is no test, start its name otherwise."
+        )
 
 
 def _expand_all(owner: type) -> None:
     for name, attribute in list(vars(owner).items()):
+        if isinstance(attribute, staticmethod | classmethod) and hasattr(
+            attribute.__func__, GENERATED
+        ):
+            _check_instance_method(name, attribute)
         if GENERATED in getattr(attribute, "__dict__", ()) and callable(attribute):
             _expand.expand(owner, name, attribute)
 

@@ -37,6 +37,20 @@ class NestingTest(parameterized.TestCase):
         with self.assertRaisesRegex(ValueError, "overlap"):
             outer(generate([row])(lambda self: None))
 
+    @parameterized.parameters(staticmethod, classmethod)
+    def test_a_test_without_self_is_refused(self, kind):
+        with self.assertRaisesRegex(TypeError, f"test is a {kind.__name__}.*takes self"):
+            generate(combine(x=1))(type("Case", (), {"test": kind(lambda *_: None)}))
+        with self.assertRaises((TypeError, RuntimeError)) as caught:  # Wrapped before Python 3.12.
+
+            class Case(parameterized.TestCase):
+                @kind
+                @generate(combine(x=1))
+                def test(x):
+                    pass
+
+        self.assertIn("takes self", str(caught.exception.__cause__ or caught.exception))
+
     @parameterized.parameters("setUp", "tearDown", "setUpClass", "asyncSetUp", "setup_method")
     def test_a_fixture_method_is_refused(self, name):
         def method(self, x):
