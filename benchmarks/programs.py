@@ -19,7 +19,9 @@ class Case(parameterized.TestCase):
 if __name__ == "__main__":
     absltest.main()
 """
-_FLOOR = Contender("importing NumPy and absl", "import numpy, absl.testing.parameterized")
+_FLOOR = Contender(
+    "importing NumPy and absl", "import numpy, absl.testing.parameterized", scales=False
+)
 
 
 def _workload(name: str, size: int, fixture: str, replicas: int, goal: float) -> Workload:

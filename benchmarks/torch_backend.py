@@ -1,6 +1,7 @@
 """A file of two-rank cases, beside PyTorch's two private harnesses. The whole process is timed."""
 
 import sys
+from typing import Any
 
 from benchmarks.harness import Contender, Workload
 
@@ -81,25 +82,22 @@ if __name__ == "__main__":
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 
 
-def _workload(name: str, check: str) -> Workload:
-    def program(cases: str) -> str:
-        return _IMPORTS + check + cases + _MAIN
+def _contender(name: str, check: str, cases: str, **settings: Any) -> Contender:
+    return Contender(name, _IMPORTS + check + cases + _MAIN, env=_LOOPBACK, **settings)
 
-    return Workload(
-        name,
-        20,
-        Contender("PyTorch backend", program(_OURS)),
-        [
-            Contender(
-                "MultiProcessTestCase", program(_FRESH_PROCESSES), 10, env=_LOOPBACK, scales=False
-            ),
-            Contender("MultiProcContinuousTest", program(_CONTINUOUS), 1, env=_LOOPBACK),
-        ],
-        floor=Contender("import torch", "import torch"),
-    )
+
+def _workload(name: str, check: str, *slow_peers: Contender) -> Workload:
+    continuous = _contender("MultiProcContinuousTest", check, _CONTINUOUS, goal=1)
+    ours = _contender("PyTorch backend", check, _OURS)
+    floor = Contender("importing PyTorch", "import torch", scales=False)
+    return Workload(name, 20, ours, [*slow_peers, continuous], floor)
 
 
 WORKLOADS = [
-    _workload("a file of all-reduce cases on 2 PyTorch ranks", _ALL_REDUCE),
+    _workload(
+        "a file of all-reduces on 2 PyTorch ranks",
+        _ALL_REDUCE,
+        _contender("MultiProcessTestCase", _ALL_REDUCE, _FRESH_PROCESSES, goal=10, scales=False),
+    ),
     _workload("a file of DDP steps on 2 PyTorch ranks", _DDP_STEP),
 ]
