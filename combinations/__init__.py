@@ -11,6 +11,7 @@ and each stop is one module's job:
     _naming               names each combination
     _generate, _expand    make a test method of each
     _lifecycle            leads it through the rest, around `TestCase.run`
+    _select               leaves it out, unless its values match the `select` option
     _gate                 run, skip or fail? Here, or in workers?
     _workers              runs it in a cluster of processes, and relays the verdict
     _enter, _body         enter the mode and the hooks, build the fixtures, call the test
