@@ -10,6 +10,7 @@ the worker when the parent closes its end.
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -18,6 +19,7 @@ import shutil
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 
 from combinations._workers import launch, worker
 
@@ -106,14 +108,22 @@ class _Server:
             self._reap(pid, 0)
 
 
+def _preload(names: Sequence[str]) -> None:
+    # Modules are never garbage. To search them slows the imports, and copies their pages in a fork.
+    gc.disable()
+    for name in names:
+        # A worker will meet the same error, and has a way to report it.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+
+
 def main(argument: str) -> None:
     settings = launch.Settings(**json.loads(argument))
     server = _Server(settings)
     try:
-        for name in settings.preload if settings.forks else ():
-            # A worker will meet the same error, and has a way to report it.
-            with contextlib.suppress(Exception):
-                importlib.import_module(name)
+        _preload(settings.preload if settings.forks else ())
         server.serve()
     finally:
         server.end_workers()

@@ -17,7 +17,8 @@ class NumpyBackend(Backend):
     has_only_virtual_devices = True
 
     def preload(self) -> Sequence[str]:
-        return ["numpy.random", "strategies.runtime._mesh", "strategies.runtime._remote"]
+        own = ["runtime._mesh", "runtime._remote", "strategy_combinations"]
+        return ["numpy.random", *(f"strategies.{name}" for name in own)]
 
     def join_cluster(self, topology: Topology, simulated: bool, task: _task.Task) -> None:
         from strategies.runtime import _mesh, _remote
