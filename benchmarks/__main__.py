@@ -22,7 +22,7 @@ def rows(workload: harness.Workload, scale: int, repeats: int) -> Iterator[str]:
     others = [*workload.peers, *([workload.floor] if workload.floor else [])]
     others = [each for each in others if scale == 1 or each.scales]
     size = workload.size * scale
-    ours, *theirs = harness.measure([workload.ours, *others], size, repeats)
+    ours, *theirs = harness.measure([workload.ours, *others], size, repeats, workload.warm_up)
     yield (
         f"| {workload.name} | {size:,} | **{workload.ours.name}** | {ours.seconds:.3g} "
         f"| {ours.peak_megabytes:.0f} | | |"

@@ -44,13 +44,18 @@ class Contender:
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """A job at its usual size: our way, the peers' ways, and the least that it could cost."""
+    """A job at its usual size: our way, the peers' ways, and the least that it could cost.
+
+    With `warm_up`, an untimed run comes before each timed one. A short program needs that, since
+    its files may have left the disk cache during a long peer's turn.
+    """
 
     name: str
     size: int
     ours: Contender
     peers: Sequence[Contender]
     floor: Contender | None = None
+    warm_up: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,9 +84,17 @@ def measure_once(contender: Contender, size: int) -> Measurement:
     return Measurement(float(own_time[1]) if own_time else elapsed, usage.ru_maxrss / 1024)
 
 
-def measure(contenders: Sequence[Contender], size: int, repeats: int) -> list[Measurement]:
+def measure(
+    contenders: Sequence[Contender], size: int, repeats: int, warm_up: bool
+) -> list[Measurement]:
     """Returns each contender's medians. They take turns, so that drift hits all alike."""
-    rounds = [[measure_once(each, size) for each in contenders] for _ in range(repeats)]
+
+    def turn(contender: Contender) -> Measurement:
+        if warm_up:
+            measure_once(contender, size)
+        return measure_once(contender, size)
+
+    rounds = [[turn(each) for each in contenders] for _ in range(repeats)]
     return [
         Measurement(
             statistics.median(run.seconds for run in runs),

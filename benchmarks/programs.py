@@ -27,7 +27,7 @@ _FLOOR = Contender(
 def _workload(name: str, size: int, fixture: str, replicas: int, goal: float) -> Workload:
     ours = Contender("NumPy backend", _FILE.format(fixture=fixture, replicas=replicas))
     _, theirs = tensorflow_backend.contenders(fixture, goal)
-    return Workload(name, size, ours, [theirs], _FLOOR)
+    return Workload(name, size, ours, [theirs], _FLOOR, warm_up=True)
 
 
 WORKLOADS = [

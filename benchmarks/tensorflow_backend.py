@@ -53,7 +53,9 @@ def contenders(fixture: str, goal: float, body: str = _ALL_REDUCE) -> tuple[Cont
 
 
 def _workload(name: str, size: int, ours: Contender, theirs: Contender) -> Workload:
-    floor = Contender("importing TensorFlow", "import tensorflow", scales=False)
+    # Without the garbage collector, as `tensorflow_compat` imports it.
+    source = "import gc; gc.disable(); import tensorflow; gc.freeze()"
+    floor = Contender("importing TensorFlow", source, scales=False)
     return Workload(name, size, ours, [theirs], floor)
 
 
