@@ -24,7 +24,6 @@ py_library(
     name = "device",
     srcs = glob(["device/**/*.py"]),
     imports = ["."],
-    deps = ["@pypi//six"],
 )
 
 py_library(

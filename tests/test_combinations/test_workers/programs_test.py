@@ -192,14 +192,14 @@ class EndingTest(parameterized.TestCase):
     def test_nothing_is_left_behind(self, number):
         folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
         (folder / "t").mkdir()
-        (folder / "a_test.py").write_text(textwrap.dedent(HANGS))
+        # A shell starts a background job with this signal ignored.
+        heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        (folder / "a_test.py").write_text(heed + textwrap.dedent(HANGS))
         parent = subprocess.Popen(
             [sys.executable, "a_test.py"],
             cwd=folder,
             env=user_runs.environment(TMPDIR=str(folder / "t")),
             stderr=subprocess.DEVNULL,
-            # A shell starts a background job with this signal ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
         )
         self.addCleanup(parent.kill)
         self.assertTrue(eventually(lambda: len([*folder.glob("*.pids")]) == 2))
