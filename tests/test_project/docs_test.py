@@ -17,7 +17,7 @@ SNIPPETS = [
 class DocsTest(parameterized.TestCase):
     @parameterized.named_parameters(SNIPPETS)
     def test_snippet(self, source):
-        for name in re.findall(r"(?m)^(?:import|from) (tensorflow|jax|torch)\b", source):
+        for name in re.findall(r"(?m)(?:^from|import) (tensorflow|jax|torch)", source):
             frameworks.check_installed(name)
         needs_pytest = re.search(r"(?m)^\s*(async )?def test", source) and "main()" not in source
         done = user_runs.run(source, "pytest" if needs_pytest else "absltest")
