@@ -60,7 +60,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if launcher.current() and not listeners:  # Else a test is running a session of its own.
             from combinations._runners.for_pytest import launched_pytest  # Slow, and seldom needed.
 
-            config.pluginmanager.register(launched_pytest.Ranks(config))
+            config.pluginmanager.register(launched_pytest.RankPlugin(config))
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
     cases = pytest_cases.Cases(config)

@@ -15,7 +15,7 @@ from strategies.runtime import _iterators
 
 
 @dataclasses.dataclass(frozen=True)
-class _Reader:
+class _DatasetApi:
     """How one framework's datasets are read."""
 
     executing_eagerly: Callable[[], bool]
@@ -24,9 +24,9 @@ class _Reader:
     end: type[Exception]
 
 
-def _reader(dataset: object) -> _Reader:
+def _reader(dataset: object) -> _DatasetApi:
     if isinstance(dataset, _iterators.Iterable):
-        return _Reader(
+        return _DatasetApi(
             runtime.executing_eagerly,
             runtime.make_initializable_iterator,
             lambda dataset: _iterators.Iterator(dataset, starts_itself=True),
@@ -36,7 +36,7 @@ def _reader(dataset: object) -> _Reader:
         raise TypeError(f"Expected a runtime.Dataset or a tf.data.Dataset, and got {dataset!r}.")
     import tensorflow as tf
 
-    return _Reader(
+    return _DatasetApi(
         tf.executing_eagerly,
         tf.compat.v1.data.make_initializable_iterator,
         tf.compat.v1.data.make_one_shot_iterator,

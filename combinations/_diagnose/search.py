@@ -109,7 +109,7 @@ def diagnose(
         results: Those that have run, and how each ended.
         run: Runs one more. It may raise OutOfBudgetError.
     """
-    return _Search(space, run).diagnose(results)
+    return _Diagnoser(space, run).diagnose(results)
 
 
 class _FlakyError(Exception):
@@ -131,7 +131,7 @@ class _Hypothesis:
     overrides: tuple["_Hypothesis", ...]
 
 
-class _Search:
+class _Diagnoser:
     def __init__(self, space: Space, run: Callable[[Labels], Trial]) -> None:
         self._run = run
         self._evidence = Evidence()

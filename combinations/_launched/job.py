@@ -58,7 +58,7 @@ class _Bystanders(waits.WaitReader):
         return outermost in self._outermost or _stacks.module_of(outermost) == _watchdog.__name__
 
 
-class Job:
+class LaunchedJob:
     """The ranks of a launch, once they have met. Making one waits until they have.
 
     Attributes:
@@ -219,7 +219,7 @@ def _export(launch: Launch) -> None:
 _failure: Exception | None = None
 
 
-def current() -> Job:
+def current() -> LaunchedJob:
     """Returns the job. The first call waits for every rank.
 
     Raises:
@@ -232,9 +232,9 @@ def current() -> Job:
         if _failure:
             raise _failure.with_traceback(None)
         try:
-            STATE.job = Job(launch)
+            STATE.job = LaunchedJob(launch)
         except rendezvous.RendezvousError as error:
             _failure = error
             raise
-    job: Job = STATE.job
+    job: LaunchedJob = STATE.job
     return job

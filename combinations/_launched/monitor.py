@@ -14,7 +14,7 @@ from typing import Any, cast
 from combinations._adapters._protocol import Launchers
 from combinations._adapters.task import Task
 from combinations._launched import rendezvous
-from combinations._launched.job import Job
+from combinations._launched.job import LaunchedJob
 from combinations._run._stacks import OWN_THREAD
 from combinations._workers.deadlock import message, snapshot
 from combinations._workers.deadlock.snapshot import Snapshot
@@ -41,7 +41,9 @@ class Monitor:
         reason: Why.
     """
 
-    def __init__(self, job: Job, backend: Launchers, tasks: Sequence[Task], deadline: float):
+    def __init__(
+        self, job: LaunchedJob, backend: Launchers, tasks: Sequence[Task], deadline: float
+    ):
         self.has_interrupted = False
         self.reason: Exception | None = None
         self._job, self._link = job, job.link
@@ -110,7 +112,9 @@ class Monitor:
             return None
         finished = Snapshot((), None, ())
         ranks = [
-            message.Rank(task, finished if rank in arrived else still[rank], rank not in arrived)
+            message.Participant(
+                task, finished if rank in arrived else still[rank], rank not in arrived
+            )
             for rank, task in enumerate(self._tasks)
         ]
         found = [waiter.wait for rank in ranks for waiter in rank.waiters]

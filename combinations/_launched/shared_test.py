@@ -40,7 +40,7 @@ _AFTER_WATCHDOG_SECONDS = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
-class _Entry:
+class _AtStart:
     """What a rank says as it comes to a test."""
 
     name: str
@@ -52,7 +52,7 @@ class _Entry:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Arrival:
+class _AtStepEnd:
     """What a rank says at the end of a step."""
 
     has_failed: bool
@@ -73,7 +73,7 @@ def _tf_config(task: Task) -> Iterator[None]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Barrier:
+class _RankBarrier:
     """What `get_barrier()` gives a launcher's rank."""
 
     test: "SharedTest"
@@ -167,7 +167,7 @@ class SharedTest(Watcher):
             self._void, self.ends_run = Verdicts(Verdict("error", error)), True
             return False
         joins = f"{self._joins.backend_name} {self._joins.cluster.jobs}" if self._joins else ""
-        own = _Entry(self._name, is_ready, joins, seed, self._scopes, self._passed_over)
+        own = _AtStart(self._name, is_ready, joins, seed, self._scopes, self._passed_over)
         entries = self._gather_entries(own)
         if self._void:
             return False
@@ -185,11 +185,11 @@ class SharedTest(Watcher):
             )
         return self._void is None
 
-    def _gather_entries(self, own: _Entry) -> dict[int, _Entry]:
+    def _gather_entries(self, own: _AtStart) -> dict[int, _AtStart]:
         """Meets the others. A rank that has left out a class waits while they go through it."""
         rank = self._job.launch.rank
         while True:
-            entries: dict[int, _Entry] = self._job.gather(own)
+            entries: dict[int, _AtStart] = self._job.gather(own)
             absent = sorted(set(range(self._job.launch.count)) - entries.keys())
             farewells = {r: each for r, each in self._job.farewells().items() if r in absent}
             everyone: dict[int, Any] = {**entries, **farewells}
@@ -357,7 +357,7 @@ class SharedTest(Watcher):
 
     def _meet(
         self, has_failed: bool, left_early: bool, ends_step: bool = True, is_last: bool = False
-    ) -> dict[int, _Arrival]:
+    ) -> dict[int, _AtStepEnd]:
         """Waits for every rank to end a step, and has the backend get ready for the next."""
         with _watchdog.paused(self._run, self._patience):
             if ends_step or left_early:
@@ -365,8 +365,8 @@ class SharedTest(Watcher):
             if self._monitor:
                 self._monitor.end_step()
             was_interrupted = bool(self._monitor and self._monitor.has_interrupted)
-            own = _Arrival(has_failed, left_early, was_interrupted)
-            arrivals: dict[int, _Arrival] = self._job.gather(own, self._patience, self._meeting)
+            own = _AtStepEnd(has_failed, left_early, was_interrupted)
+            arrivals: dict[int, _AtStepEnd] = self._job.gather(own, self._patience, self._meeting)
             self._meeting, self._barriers = self._job.next_meeting(), itertools.count()
             self._has_ended_step &= not ends_step
             was_interrupted = any(each.was_interrupted for each in arrivals.values())
@@ -383,8 +383,8 @@ class SharedTest(Watcher):
             self._monitor.begin_step(self._meeting)
         return arrivals
 
-    def barrier(self) -> Barrier:
-        return Barrier(self, self._job.launch.count)
+    def barrier(self) -> _RankBarrier:
+        return _RankBarrier(self, self._job.launch.count)
 
     def wait_for_peers(self, seconds: float | None = None) -> int:
         """A barrier within a step. Returns this rank."""

@@ -16,3 +16,12 @@ def numbered(noun: str, numbers: Sequence[object]) -> list[str]:
     if len(numbers) < 2:
         return [f"{noun} {each}" for each in numbers]
     return [f"{noun}s {numbers[0]}", *map(str, numbers[1:])]
+
+
+def spanned(noun: str, numbers: Iterable[int]) -> str:
+    """Returns "rank 2", "ranks 0-3" or "ranks 0, 2-3"."""
+    ordered = sorted(set(numbers))
+    firsts = [each for each in ordered if each - 1 not in ordered]
+    lasts = [each for each in ordered if each + 1 not in ordered]
+    spans = (str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
+    return f"{noun if len(ordered) == 1 else noun + 's'} {', '.join(spans)}"

@@ -7,7 +7,7 @@ import unittest
 from typing import Any, Literal
 
 from combinations._adapters import task
-from combinations._run import _tracebacks
+from combinations._run import _stacks
 
 # "expected" is unittest's expected failure, and "xfail" is pytest's.
 Status = Literal["pass", "skip", "expected", "xfail", "failure", "error"]
@@ -96,7 +96,7 @@ def kind_of(error: BaseException, failure_type: Any = AssertionError) -> Status:
 
 def place_of(error: BaseException) -> tuple[tuple[str, int | None], ...]:
     """Returns the user's frames of an exception, or of the one that `rebuild` made it from."""
-    frames = traceback.walk_tb(_tracebacks.visible(error.__traceback__))
+    frames = traceback.walk_tb(_stacks.visible(error.__traceback__))
     own = tuple((frame.f_code.co_filename, line) for frame, line in frames)
     return own + vars(error).get(_PLACE, ())  # type: ignore[no-any-return]
 
@@ -108,7 +108,7 @@ def of_exception(
     kind = kind_of(error, failure_type)
     if kind in ("skip", "xfail"):
         return Outcome(kind, str(error), **fields)
-    shown = _tracebacks.of(error)
+    shown = _stacks.printable(error)
     return Outcome(
         kind,
         shorten("".join(shown.format_exception_only()).strip()),
@@ -152,7 +152,7 @@ def _imitate(base: type[Exception], message: str) -> Exception | None:
     try:
         kind: Any = type(base.__name__, (base,), members)
         error: Exception = kind.__new__(kind, message)
-        list(_tracebacks.of(error).format())
+        list(_stacks.printable(error).format())
         error.__traceback__ = error.__cause__ = None
         return error if error else None  # Runners take a false one for no error at all.
     except Exception:

@@ -12,7 +12,7 @@ from combinations._run import _clock  # noqa: F401 (loaded before a test can pat
 from combinations._run._case import Case, CaseRun
 
 
-class _ThreadState(threading.local):
+class _RunsOfThread(threading.local):
     def __init__(self) -> None:
         self.runs: list[CaseRun] = []
 
@@ -49,7 +49,7 @@ class RunState:
         self.inherited_folder: str | None = None
         self.startup_calls: list[str] = []
         self._runs: list[CaseRun] = []
-        self._thread = _ThreadState()
+        self._thread = _RunsOfThread()
         self._notes: dict[str, None] = {}
 
     @property

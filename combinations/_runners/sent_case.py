@@ -21,7 +21,7 @@ _MAX_SENT_BYTES = 8 << 20
 
 
 @dataclasses.dataclass(frozen=True)
-class _Value:
+class _SentValue:
     """How a worker gets one value.
 
     Attributes:
@@ -41,7 +41,7 @@ class SentCase:
 
     test_name: str
     suffix: str
-    values: dict[str, _Value] | None
+    values: dict[str, _SentValue] | None
     seed: int
     is_extra: bool
 
@@ -65,7 +65,7 @@ class SentCase:
             case = variants.with_values(carrier, values)
         return member.new_run(case, owner, self.seed, self.is_extra)
 
-    def _open(self, key: str, value: _Value, by_suffix: dict[str, Case]) -> Any:
+    def _open(self, key: str, value: _SentValue, by_suffix: dict[str, Case]) -> Any:
         if value.listed_in is None:
             assert value.sent is not None
             return value.sent.open()
@@ -103,24 +103,24 @@ def _may_differ(value: Any) -> bool:
     return plain_data.is_plain(_data_of(value))
 
 
-def _of_listed(value: Any, suffix: str) -> _Value:
+def _of_listed(value: Any, suffix: str) -> _SentValue:
     if not _may_differ(value):
-        return _Value(suffix)
+        return _SentValue(suffix)
     try:
         packed = payload.pack(value)
     except Exception:  # The worker's own is all that there can be.
-        return _Value(suffix)
+        return _SentValue(suffix)
     if len(packed.data) > _MAX_SENT_BYTES:
-        return _Value(suffix, digest=_digest(packed))
-    return _Value(suffix, packed)
+        return _SentValue(suffix, digest=_digest(packed))
+    return _SentValue(suffix, packed)
 
 
-def _of_any(key: str, value: Any, listed: Sequence[Case]) -> _Value:
+def _of_any(key: str, value: Any, listed: Sequence[Case]) -> _SentValue:
     for case in listed:
         if key in case.row.values and case.row.values[key] is value:
             return _of_listed(value, case.row.suffix)
     try:
-        return _Value(None, payload.pack(value))
+        return _SentValue(None, payload.pack(value))
     except Exception as error:
         raise TypeError(
             f"The value of {key} cannot be sent to the workers: {error}. Use one that the matrix "

@@ -1,16 +1,12 @@
-"""PyTorch's tensors and registered containers.
-
-`_pytree` is private, and is not with the backend's other private names: those need
-`torch.distributed` and a recent torch, and reading a tensor must need neither.
-"""
+"""PyTorch's tensors and registered containers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
 from combinations.backend import Leaf, Reader
+from strategies import _torch_internals
 
 
 def _leaf(tensor: Any) -> Leaf:
@@ -40,8 +36,8 @@ class TorchReader(Reader):
         return [_leaf(value) for value in values]
 
     def children(self, value: Any) -> Mapping[str, Any] | None:
-        children, structure = _pytree.tree_flatten(value, is_leaf=lambda each: each is not value)
-        if structure.is_leaf():
+        children = _torch_internals.children_of(value)
+        if children is None:
             return None
         return {f"[{index}]": child for index, child in enumerate(children)}
 

@@ -1,7 +1,7 @@
 """Combines values across replicas, and checks that they all asked for the same thing.
 
-Each replica describes what it is doing as a `Call`. `check_agreement` compares them: when replica
-threads meet, and again when the arrays exist, by then with the calls of other processes too.
+Each replica describes what it is doing as a `ReplicaCall`. `check_agreement` compares them: when
+replica threads meet, and again when the arrays exist, then with the calls of other processes too.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from strategies.runtime._specs import Spec
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class ReplicaCall:
     """What one replica is doing.
 
     Attributes:
@@ -49,7 +49,7 @@ class Call:
 
         return [spec.reshaped(free) for spec in _nest.flatten(self.value) if spec is not None]
 
-    def agrees_with(self, other: Call) -> bool:
+    def agrees_with(self, other: ReplicaCall) -> bool:
         return (
             self.name == other.name
             and _nest.outline(self.value) == _nest.outline(other.value)
@@ -57,11 +57,11 @@ class Call:
         )
 
 
-RETURNED = Call("returned")
-TEST_ENDED = Call("reached the end of its test")
+RETURNED = ReplicaCall("returned")
+TEST_ENDED = ReplicaCall("reached the end of its test")
 
 
-def check_agreement(calls: Mapping[int, Call]) -> None:
+def check_agreement(calls: Mapping[int, ReplicaCall]) -> None:
     """Raises an error that shows each replica's call, unless they are all the same."""
     if not all(a.agrees_with(b) for a, b in itertools.pairwise(calls.values())):
         lines = "".join(f"\n  replica {number}: {calls[number]}" for number in sorted(calls))
@@ -75,7 +75,7 @@ def check_agreement(calls: Mapping[int, Call]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Contribution:
-    call: Call
+    call: ReplicaCall
     arrays: Sequence[Any] = ()
 
 
@@ -122,10 +122,10 @@ class Collective:
     op: ReduceOp | None = None
     axis: int | None = None
 
-    def call(self, specs: Any) -> Call:
+    def call(self, specs: Any) -> ReplicaCall:
         settings = [self.op.name] if self.op else []
         settings += [] if self.axis is None else [f"axis={self.axis}"]
-        return Call(f"{self.name}({', '.join(settings)})", specs, self.axis)
+        return ReplicaCall(f"{self.name}({', '.join(settings)})", specs, self.axis)
 
     def combine(self, *arrays: Any) -> Any:
         if self.axis is not None and not -arrays[0].ndim <= self.axis < arrays[0].ndim:

@@ -23,7 +23,7 @@ import numpy as np
 from strategies import _nest
 from strategies._shared_types import ReduceOp, choose
 from strategies.runtime import _collectives, _context, _execution, _placement, _tensor, _values
-from strategies.runtime._collectives import RETURNED, Call, Collective, Position
+from strategies.runtime._collectives import RETURNED, Collective, Position, ReplicaCall
 from strategies.runtime._errors import is_skip
 from strategies.runtime._layout import ReplicaLayout
 
@@ -45,7 +45,7 @@ class _Abandoned(BaseException):
 class _Arrival:
     """A replica that has stopped: to meet the others, to return `value`, or with an error."""
 
-    call: Call
+    call: ReplicaCall
     value: Any = None
     merge: Merge | None = None
     error: BaseException | None = None
@@ -110,7 +110,7 @@ class ReplicaGroup:
             peers.returned(self.next_position())
         return results
 
-    def meet(self, index: int, call: Call, value: Any, merge: Merge) -> Any:
+    def meet(self, index: int, call: ReplicaCall, value: Any, merge: Merge) -> Any:
         """Waits for the other replicas, and returns the first one's `merge` of all the values."""
         if len(self._replicas) == 1:
             with _context.changed(replica=None):
@@ -274,11 +274,11 @@ class ReplicaContext:
 
         name = getattr(merge_fn, "__name__", type(merge_fn).__name__)
         result = self.meet(
-            Call(f"merge_call({name}) of {_nest.outline(arguments)}"), arguments, merge
+            ReplicaCall(f"merge_call({name}) of {_nest.outline(arguments)}"), arguments, merge
         )
         return _values.select(result, self.index, len(self.strategy._devices))
 
-    def meet(self, call: Call, value: Any, merge: Merge) -> Any:
+    def meet(self, call: ReplicaCall, value: Any, merge: Merge) -> Any:
         current = _context.current()
         if current.replica is not self and (current.strategy or self.strategy._in_scope):
             raise RuntimeError(

@@ -11,7 +11,7 @@ import numpy as np
 
 from strategies._shared_types import ReduceOp, choose
 from strategies.runtime import _context, _execution, _placement, _tensor, _values
-from strategies.runtime._collectives import Call, Collective
+from strategies.runtime._collectives import Collective, ReplicaCall
 from strategies.runtime._replicas import ReplicaContext
 from strategies.runtime._resources import Cell
 from strategies.runtime._specs import Spec
@@ -43,7 +43,7 @@ _REDUCTIONS = {VariableAggregation.SUM: ReduceOp.SUM, VariableAggregation.MEAN: 
 
 
 @dataclasses.dataclass(frozen=True)
-class _Settings:
+class _VariableOptions:
     name: str = "Variable"
     trainable: bool = False
     synchronization: VariableSynchronization = VariableSynchronization.AUTO
@@ -65,7 +65,7 @@ class Variable(Tensor):
         aggregation: How they are combined.
     """
 
-    _settings: _Settings
+    _settings: _VariableOptions
     _strategy: Strategy | None
     _spec: Spec
     _cell: Cell
@@ -85,7 +85,7 @@ class Variable(Tensor):
         if trainable is None:
             trainable = when is not VariableSynchronization.ON_READ
         how = choose(VariableAggregation, aggregation)
-        settings = _Settings(name or "Variable", trainable, when, how)
+        settings = _VariableOptions(name or "Variable", trainable, when, how)
 
         def create(values: list[Any]) -> Variable:
             graph = _context.current_graph()
@@ -97,7 +97,9 @@ class Variable(Tensor):
         context = _context.current()
         if context.strategy and context.replica:
             # Every replica runs this line, and they all mean one variable.
-            shared: Variable = context.replica.meet(Call("Variable()"), initial_value, create)
+            shared: Variable = context.replica.meet(
+                ReplicaCall("Variable()"), initial_value, create
+            )
             return shared
         return create([initial_value])
 
@@ -322,7 +324,11 @@ def _first_value(value: Any | Callable[[], Any], dtype: Any) -> Tensor:
 
 
 def _new(
-    kind: type[Variable], settings: _Settings, strategy: Strategy | None, cell: Cell, spec: Spec
+    kind: type[Variable],
+    settings: _VariableOptions,
+    strategy: Strategy | None,
+    cell: Cell,
+    spec: Spec,
 ) -> Any:
     variable = object.__new__(kind)
     variable._settings, variable._strategy = settings, strategy
@@ -330,7 +336,7 @@ def _new(
     return variable
 
 
-def _create(value: Tensor, settings: _Settings) -> Variable:
+def _create(value: Tensor, settings: _VariableOptions) -> Variable:
     strategy: Strategy | None = _context.current().strategy
 
     def single(owner: Strategy | None, device: str, task: TaskClient | None = None) -> Variable:
@@ -375,7 +381,7 @@ def self_initializing(
     with _context.outside_traces():
         cell = Cell(f"Variable {name!r}", device, _context.current_graph(), task, key)
         cell.default = np.asarray(start)
-        variable: Variable = _new(Variable, _Settings(name), None, cell, Spec.of(start))
+        variable: Variable = _new(Variable, _VariableOptions(name), None, cell, Spec.of(start))
         if cell.graph:
             variable._initializer = variable.assign(start, read_value=False)
     return variable

@@ -89,8 +89,7 @@ class LayersTest(parameterized.TestCase):
             if name.partition(".")[0] not in (*imports.PACKAGES, *sys.stdlib_module_names)
             if re.search(r"(^|\.)_(?!_)|^tensorflow\.python|^keras\.src", name)
         }
-        elsewhere = {each for each in importers if not each[1].endswith("_internals")}
-        self.assertEqual(elsewhere, {("torch", "strategies._readers._torch")})
+        self.assertEmpty([each for each in importers if not each[1].endswith("_internals")])
         self.assertLen(dict(importers), len(importers))
 
     def test_the_checks_find_what_is_planted(self):

@@ -26,18 +26,18 @@ def shrink(
     """Returns the smallest covering array found from `rows`. It stops early at `fewest` rows."""
     if len(rows) <= fewest or not budget.afford(4 * len(rows) * len(rows[0])):
         return rows
-    search = _Search(space, solver, rows)
+    repair = _Repair(space, solver, rows)
     while len(rows) > fewest and budget.left > 0:
-        search.drop_a_row()
-        while budget.spend(search.take_work()) and search.uncovered:
-            search.step()
-        if not search.uncovered:
-            rows = [list(search.rows[number]) for number in search.live]
+        repair.drop_a_row()
+        while budget.spend(repair.take_work()) and repair.uncovered:
+            repair.step()
+        if not repair.uncovered:
+            rows = [list(repair.rows[number]) for number in repair.live]
             budget.spend(4 * len(rows))
     return rows
 
 
-class _Search:
+class _Repair:
     """An array under repair. Its rows obey the constraints after every step."""
 
     def __init__(self, space: TupleSpace, solver: Solver, rows: Sequence[Row]) -> None:

@@ -21,7 +21,7 @@ __tracebackhide__ = True
 _TEST = pytest.StashKey[SharedTest]()
 
 
-class Ranks:
+class RankPlugin:
     """The plugin of a process that a launcher started."""
 
     def __init__(self, config: pytest.Config) -> None:

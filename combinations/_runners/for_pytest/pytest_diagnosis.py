@@ -39,7 +39,7 @@ class Subjects:
         self._session, self._failures, self._command = session, failures, command
 
     @contextlib.contextmanager
-    def of(self, test: TestRecord) -> Iterator["_Subject"]:
+    def of(self, test: TestRecord) -> Iterator["_PytestSubject"]:
         *classes, name = self._failures[test.file, test.name]
         path = pathlib.Path(self._session.config.invocation_params.dir, test.file)
         with _leaving_no_count(self._session), contextlib.ExitStack() as exits:
@@ -52,7 +52,9 @@ class Subjects:
             item = next(found, None)
             if not isinstance(item, pytest.Function):
                 raise LookupError(f"pytest's main process does not find {name}.")
-            yield _Subject(item, exits, lambda n, v: self._command([test.file, *classes, n], v))
+            yield _PytestSubject(
+                item, exits, lambda n, v: self._command([test.file, *classes, n], v)
+            )
 
     def _items(self, path: pathlib.Path, names: Sequence[str]) -> Sequence[pytest.Item]:
         if not self._session.config.pluginmanager.has_plugin("dsession"):
@@ -78,7 +80,7 @@ def _leaving_no_count(session: pytest.Session) -> Iterator[None]:
         session.testscollected, session.testsfailed = counts
 
 
-class _Subject:
+class _PytestSubject:
     """The test of one failing item. pytest's own parameters are among its keys."""
 
     def __init__(

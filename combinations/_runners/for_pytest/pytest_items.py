@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from combinations._run import _outcome, _pytest_internals, _tracebacks
+from combinations._run import _outcome, _pytest_internals, _stacks
 from combinations._run._case import CASE, CASE_PARAMETER, GENERATED, Case, CaseRun
 from combinations._run._outcome import Outcome, SubTest
 from combinations._runners import variants
@@ -74,7 +74,7 @@ class _Hooks:
     def pytest_exception_interact(self, node: pytest.Item, call: Any, report: Any) -> None:
         if self._may_debug:
             error = call.excinfo.value
-            if trace := _tracebacks.visible(error.__traceback__):  # pdb opens at its last frame.
+            if trace := _stacks.visible(error.__traceback__):  # pdb opens at its last frame.
                 call.excinfo = pytest.ExceptionInfo.from_exception(error.with_traceback(trace))
             self._hooks.pytest_exception_interact(node=node, call=call, report=report)
 

@@ -19,7 +19,7 @@ _ItemKey = tuple[Any, str]
 
 
 @dataclasses.dataclass
-class _Progress:
+class _RunningItem:
     """A case between its setup and its teardown."""
 
     about: dict[str, Any]
@@ -45,7 +45,7 @@ class Outcomes:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._ending = ending.Ending(str(config.invocation_params.dir))
-        self._running: dict[_ItemKey, _Progress] = {}
+        self._running: dict[_ItemKey, _RunningItem] = {}
         # pytest-rerunfailures holds back an item's reports, but not those of its subTests.
         self._early: dict[_ItemKey, list[pytest.TestReport]] = collections.defaultdict(list)
         self._tests: list[TestRecord] = []
@@ -76,7 +76,7 @@ class Outcomes:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         key = (getattr(report, "node", None), report.nodeid)
         if about := getattr(report, "combination", None):
-            self._running[key] = _Progress(about)
+            self._running[key] = _RunningItem(about)
         progress = self._running.get(key)
         if progress is None and _is_subtest(report):
             if not report.passed:
@@ -96,7 +96,7 @@ class Outcomes:
                 if progress.passed or progress.events:
                     self._record(progress)
 
-    def _record(self, progress: _Progress) -> None:
+    def _record(self, progress: _RunningItem) -> None:
         about, facts, outcome = progress.about, progress.facts, record.worst(progress.events)
         file, name = about["file"], ".".join([*about["classes"], about["test"]])
         if progress.passed and progress.events:  # pytest counts this pass as well.

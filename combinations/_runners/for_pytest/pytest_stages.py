@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from combinations._run import _enter, _pytest_internals, _stages, _tracebacks
+from combinations._run import _enter, _pytest_internals, _stacks, _stages
 from combinations._run._case import CASE_PARAMETER, CaseRun, Watcher
 from combinations._run._outcome import FROM_WORKERS
 from combinations._run._state import STATE
@@ -118,7 +118,7 @@ class Stages:
         with _pytest_internals.keeping_a_frame(item):
             report = yield
         error = call.excinfo.value if call.excinfo and report.failed else None
-        is_ours = error is not None and RUN in item.stash and _tracebacks.is_raised_by_us(error)
+        is_ours = error is not None and RUN in item.stash and _stacks.is_raised_by_us(error)
         if error is not None and (FROM_WORKERS in vars(error) or is_ours):
             text = str(error) if FROM_WORKERS in vars(error) else f"{type(error).__name__}: {error}"
             path, line, _ = item.location

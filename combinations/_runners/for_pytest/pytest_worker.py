@@ -104,7 +104,7 @@ class _WorkerInput(dict[str, Any]):
         return self._options[name]
 
 
-class _Session(pytest_stages.Stages):
+class _WorkerPlugin(pytest_stages.Stages):
     """The plugin that makes a pytest session serve the main process."""
 
     def __init__(self, settings: SessionSettings) -> None:
@@ -218,13 +218,13 @@ def classes_of(item: pytest.Item) -> tuple[str, ...]:
     return tuple(node.name for node in item.listchain() if isinstance(node, pytest.Class))
 
 
-_session: _Session | None = None
+_session: _WorkerPlugin | None = None
 
 
 def start_session(settings: SessionSettings) -> Reply:
     """Replies once the session has started. Returns when `leave_scopes(0)` has ended it."""
     global _session
-    _session = plugin = _Session(settings)
+    _session = plugin = _WorkerPlugin(settings)
     os.chdir(settings.folder)
     try:
         code = pytest.main(settings.args, [plugin, *(each.open() for each in settings.plugins)])

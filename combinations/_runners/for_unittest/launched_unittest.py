@@ -20,7 +20,7 @@ __tracebackhide__ = True
 _SCOPES = ("setUpClass (", "setUpModule (")
 
 
-class Ranks:
+class LaunchedRun:
     """The ranks of one run. Under the `launched` option, making it waits for all.
 
     Args:

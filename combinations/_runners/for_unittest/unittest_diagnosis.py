@@ -11,7 +11,7 @@ from combinations._run._result import Execute, Result
 from combinations._runners import execute, unlisted
 
 
-class _Subject:
+class _UnittestSubject:
     def __init__(self, owner: type, test: Labels, run: Execute, commands: rerun.Commands) -> None:
         self._owner, self._test, self._execute, self._commands = owner, test, run, commands
 
@@ -29,6 +29,6 @@ class _Subject:
 
 
 @contextlib.contextmanager
-def subject(owner: type, test: Labels, commands: rerun.Commands) -> Iterator[_Subject]:
+def subject(owner: type, test: Labels, commands: rerun.Commands) -> Iterator[_UnittestSubject]:
     with execute.executor_for(owner, test.cases[0]) as run:
-        yield _Subject(owner, test, run, commands)
+        yield _UnittestSubject(owner, test, run, commands)

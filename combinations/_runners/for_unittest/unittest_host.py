@@ -46,7 +46,7 @@ class Scopes:
             del self._entered[depth:]
 
 
-class _Result(unittest.TestResult):
+class _ForwardingResult(unittest.TestResult):
     """Passes on each outcome. It stays a real result, which absl looks into."""
 
     def __init__(self, listen: Listen) -> None:
@@ -91,7 +91,7 @@ def run_quietly(run: CaseRun, listen: Listen, arguments: Mapping[str, Any] = {})
     before, STATE.assigned = STATE.assigned, run
     try:
         if issubclass(run.owner, unittest.TestCase):
-            run.owner(run.case.name)(_Result(listen))
+            run.owner(run.case.name)(_ForwardingResult(listen))
         else:
             getattr(run.owner(), run.case.name)(**arguments)
             listen(Outcome("pass"), None)

@@ -19,7 +19,7 @@ from combinations._matrix._labels import Labels
 from combinations._matrix._select import Selection
 from combinations._report import record, rerun, summary
 from combinations._report.record import CaseRecord, Event, Outcome, Report, TestRecord
-from combinations._run import _preflight, _tracebacks
+from combinations._run import _preflight, _stacks
 from combinations._run._case import Case, CaseRun
 from combinations._run._state import STATE
 from combinations._runners import ending, unlisted, variants
@@ -68,7 +68,7 @@ def _loaded_classes() -> Iterator[type]:
             yield owner
 
 
-class _Notice(unittest.TestCase):
+class _RunOutcome(unittest.TestCase):
     """Brings a skip or an error about the whole run to any kind of result."""
 
     def __init__(self, exception: Exception, about: str = "options") -> None:
@@ -114,7 +114,7 @@ class Listener:
             self._read_options()
         except ValueError as error:
             self._chosen = set()
-            _Notice(error).run(result)
+            _RunOutcome(error).run(result)
             result.stop()
         else:
             self._listen()
@@ -133,8 +133,8 @@ class Listener:
                 launched_unittest,  # Slow, and seldom needed.
             )
 
-            self.ranks = launched_unittest.Ranks(
-                self._result, lambda error: _Notice(error, "ranks").run(self._result)
+            self.ranks = launched_unittest.LaunchedRun(
+                self._result, lambda error: _RunOutcome(error, "ranks").run(self._result)
             )
 
     def _select(self, selection: Selection) -> None:
@@ -219,7 +219,7 @@ class Listener:
             self._on_exception("failed" if failed else "error", subtest, err)
 
     def _on_exception(self, outcome: Outcome, test: Any, err: Any) -> None:
-        self._add(outcome, test, "".join(_tracebacks.of(err[1]).format()))
+        self._add(outcome, test, "".join(_stacks.printable(err[1]).format()))
         if outcome in record.FAILURES and self._current is not None:
             self._errors.setdefault(len(self._cases), ending.kind_of(err[1]))
 
@@ -254,10 +254,10 @@ class Listener:
         if selection and complete and not self._cases and not self._unstarted:
             if not self._ending.shard:
                 cause = "Cases match it, but none of those that this run was asked for."
-                _Notice(selection.refusal(cause)).run(result)
+                _RunOutcome(selection.refusal(cause)).run(result)
                 return
             # Since Python 3.12, a run without even a skip fails.
-            _Notice(unittest.SkipTest("No case of this shard is selected.")).run(result)
+            _RunOutcome(unittest.SkipTest("No case of this shard is selected.")).run(result)
         if not (self._ending.path or self._events or self._other_events or not complete):
             self._lines = self._lines_for_passes()
             return
@@ -266,7 +266,7 @@ class Listener:
             report = self._ending.diagnose(report, self._failing, self._subject, self._write)
         tail, error = self._ending.write(report)
         if error:
-            _Notice(error).run(result)
+            _RunOutcome(error).run(result)
         self._lines = ending.summary_lines(report, tail)
 
     def _lines_for_passes(self) -> list[str]:
@@ -351,5 +351,5 @@ class Listener:
 def _without_our_frames(argument: Any) -> Any:
     """Returns an argument of a result's method. An `exc_info` keeps only the user's frames."""
     if type(argument) is tuple and len(argument) == 3 and isinstance(argument[1], BaseException):
-        return (*argument[:2], _tracebacks.visible(argument[2]))
+        return (*argument[:2], _stacks.visible(argument[2]))
     return argument

@@ -114,7 +114,7 @@ class Cluster:
             started, lambda: all(w.pid or w.has_ended for w in started), _SERVER_SECONDS
         )
 
-    def join(self, state: context.Context, rules: Rules) -> list[WorkerResult]:
+    def join(self, state: context.ParentState, rules: Rules) -> list[WorkerResult]:
         call = payload.pack((member.join, (self.key.placement, self.seed)))
         request = Request(call, state.without_test_objects())
         results = self._ask(dict.fromkeys(self.workers, request), rules)
@@ -122,7 +122,7 @@ class Cluster:
         return results
 
     def ask(
-        self, rules: Rules, state: context.Context | None, function: Any, *args: Any
+        self, rules: Rules, state: context.ParentState | None, function: Any, *args: Any
     ) -> list[WorkerResult]:
         """Calls `function` in the workers that run tests. The rest just take on the state."""
         requests = dict.fromkeys(self.workers, Request(payload.pack((function, args)), state))

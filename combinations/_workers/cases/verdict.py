@@ -5,7 +5,6 @@ An error beats a failure, which beats an expected failure, which beats a skip, w
 
 import collections
 import dataclasses
-import itertools
 import re
 import textwrap
 import unittest
@@ -13,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from combinations._adapters.task import Task
+from combinations._matrix import _words
 from combinations._run import _outcome
 from combinations._run._outcome import Outcome, Status, SubTest
 from combinations._workers.processes.supervisor import WorkerResult
@@ -73,13 +73,7 @@ def rank_label(task: Task) -> str:
 
 
 def _ranks(tasks: Iterable[Task]) -> str:
-    """Returns "rank 2", "ranks 0-3" or "ranks 0, 2-3"."""
-    ranks = sorted({task.rank for task in tasks if runs_test(task)})
-    runs = [
-        [n for _, n in run] for _, run in itertools.groupby(enumerate(ranks), lambda e: e[1] - e[0])
-    ]
-    spans = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {spans}"
+    return _words.spanned("rank", (task.rank for task in tasks if runs_test(task)))
 
 
 def _headline(tasks: Sequence[Task], summary: str) -> str:

@@ -12,7 +12,7 @@ from combinations._workers.deadlock.waits import PeerWait
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Rank:
+class Participant:
     """One worker of a deadlock. It has no snapshot if its process has ended."""
 
     task: Task
@@ -29,28 +29,28 @@ class Rank:
         return self.snapshot.waiters if self.snapshot and self.is_stuck else ()
 
 
-def _names(ranks: Iterable[Rank]) -> str:
+def _names(ranks: Iterable[Participant]) -> str:
     """Returns text such as "ranks 0, 2 and 3"."""
     ranks = list(ranks)
     numbers = _words.numbered("rank", [each.number for each in ranks if each.number is not None])
     return _words.listed(numbers + [each.task.label for each in ranks if each.number is None])
 
 
-def _sentence(ranks: Sequence[Rank], singular: str, plural: str) -> str:
+def _sentence(ranks: Sequence[Participant], singular: str, plural: str) -> str:
     return f"{_names(ranks)} {singular if len(ranks) == 1 else plural}"
 
 
-def awaited_by(wait: PeerWait, ranks: Sequence[Rank]) -> list[Rank]:
+def awaited_by(wait: PeerWait, ranks: Sequence[Participant]) -> list[Participant]:
     """Returns the ranks that a wait needs, other than those that have joined it."""
 
-    def has_joined(rank: Rank) -> bool:
+    def has_joined(rank: Participant) -> bool:
         return wait.is_collective and any(each.wait.call == wait.call for each in rank.waiters)
 
     needed = [each for each in ranks if wait.peers is None or each.number in wait.peers]
     return [each for each in needed if not has_joined(each)]
 
 
-def _shortest_cycle(awaited: Mapping[Rank, Sequence[Rank]]) -> list[Rank]:
+def _shortest_cycle(awaited: Mapping[Participant, Sequence[Participant]]) -> list[Participant]:
     """Returns ranks that each wait for the next, and the last for the first, if there are any."""
     paths = collections.deque([rank] for rank in awaited)
     reached = set()
@@ -65,10 +65,10 @@ def _shortest_cycle(awaited: Mapping[Rank, Sequence[Rank]]) -> list[Rank]:
     return []
 
 
-def summary(ranks: Sequence[Rank], seconds: float) -> str:
-    waiting: dict[tuple[str, str], list[Rank]] = collections.defaultdict(list)
-    left_out: dict[str, set[Rank]] = collections.defaultdict(set)
-    awaited: dict[Rank, list[Rank]] = {rank: [] for rank in ranks}
+def summary(ranks: Sequence[Participant], seconds: float) -> str:
+    waiting: dict[tuple[str, str], list[Participant]] = collections.defaultdict(list)
+    left_out: dict[str, set[Participant]] = collections.defaultdict(set)
+    awaited: dict[Participant, list[Participant]] = {rank: [] for rank in ranks}
     for rank in ranks:
         for waiter in rank.waiters:
             alike = waiting[waiter.wait.call, waiter.place]
@@ -95,9 +95,9 @@ def summary(ranks: Sequence[Rank], seconds: float) -> str:
     return "\n  ".join([f"Deadlock after {seconds:.1f} s:", *lines])
 
 
-def stacks_of(ranks: Sequence[Rank]) -> str:
+def stacks_of(ranks: Sequence[Participant]) -> str:
     """Returns each thread's stack, the stuck ranks first. Equal stacks are shown once."""
-    alike: dict[tuple[str, str], list[Rank]] = collections.defaultdict(list)
+    alike: dict[tuple[str, str], list[Participant]] = collections.defaultdict(list)
     for rank in sorted(ranks, key=lambda each: not each.is_stuck):
         for thread, frames in rank.snapshot.stacks if rank.snapshot else ():
             alike[thread, _stacks.format_stack(frames)].append(rank)

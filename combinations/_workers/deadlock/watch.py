@@ -129,7 +129,7 @@ class Watch(Generic[W]):
         self, still: dict[W, Snapshot], stuck: tuple[W, ...], now: float
     ) -> Deadlock[W] | None:
         worker_of = {
-            message.Rank(worker.task, still.get(worker), worker in stuck): worker
+            message.Participant(worker.task, still.get(worker), worker in stuck): worker
             for worker in self._workers
         }
         ranks = list(worker_of)

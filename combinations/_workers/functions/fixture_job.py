@@ -46,7 +46,7 @@ def _limit() -> Limit:
     return Limit(*_timeout.limit_of(STATE.running)) if STATE.running else cluster.default_limit()
 
 
-def _joined_cluster(placement: Placement, state: context.Context) -> Cluster:
+def _joined_cluster(placement: Placement, state: context.ParentState) -> Cluster:
     key = Key(placement, Host(fixture_worker.run))  # type: ignore[arg-type]
     if key.debug is not None and key.debug >= placement.cluster.worker_count:
         key = dataclasses.replace(key, debug=None)  # That rank is in another of the test's jobs.
@@ -77,7 +77,7 @@ class Job:
     """
 
     def __init__(
-        self, name: str, workers: Cluster, call: payload.Payload, state: context.Context
+        self, name: str, workers: Cluster, call: payload.Payload, state: context.ParentState
     ) -> None:
         self._name = name
         self._cluster = workers

@@ -39,7 +39,7 @@ class BackendState:
 
 
 @dataclasses.dataclass(frozen=True)
-class Context:
+class ParentState:
     # Kept out of the repr, since the environment holds secrets.
     variables: Mapping[str, str] = dataclasses.field(repr=False)
     folder: str
@@ -55,7 +55,7 @@ class Context:
     shared_folder: str
     backend: BackendState | None
 
-    def without_test_objects(self) -> "Context":
+    def without_test_objects(self) -> "ParentState":
         """Returns this, less whatever could make a worker import the test's module."""
         plain = {k: v for k, v in self.flags.items() if not isinstance(v[0], payload.Payload)}
         return dataclasses.replace(self, flags=plain, shared=payload.pack({}))
@@ -104,7 +104,7 @@ class Context:
             logging.root.setLevel(self.log_level)
 
 
-def capture(backend_name: str | None) -> Context:
+def capture(backend_name: str | None) -> ParentState:
     backend = None
     if backend_name:
         state = part_of(_registry.load(backend_name), Clusters).capture_state()
@@ -115,7 +115,7 @@ def capture(backend_name: str | None) -> Context:
         raise TypeError(
             f"combinations.env() cannot be sent to the workers: {error}. Keep only data in it."
         ) from error
-    return Context(
+    return ParentState(
         dict(os.environ),
         os.getcwd(),
         list(sys.path),

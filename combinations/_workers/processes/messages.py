@@ -7,7 +7,7 @@ import struct
 from typing import Any, Protocol
 
 from combinations._run._outcome import Outcome
-from combinations._workers.processes.context import Context
+from combinations._workers.processes.context import ParentState
 from combinations._workers.processes.payload import Payload
 
 _LENGTH = struct.Struct("!Q")
@@ -24,7 +24,7 @@ class Request:
     """
 
     call: Payload
-    context: Context | None
+    context: ParentState | None
     last: bool = False
 
     @functools.cached_property

@@ -30,7 +30,7 @@ _PARENT_CHECK_MILLISECONDS = 500
 _DESCRIPTORS_PER_WORKER = 5
 
 
-class _Server:
+class _ServerProcess:
     def __init__(self, settings: launch.ServerSettings) -> None:
         self.settings = settings
         self.control = socket.socket(fileno=settings.control)
@@ -154,7 +154,7 @@ class _Server:
 
 
 def run(settings: launch.ServerSettings) -> NoReturn:
-    server = _Server(settings)
+    server = _ServerProcess(settings)
     try:
         server.serve()
     except Exception:

@@ -11,12 +11,16 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from combinations.backend import users_place
-from strategies._backends._torch import _internals
-from strategies._backends._torch._internals import Arguments
+from strategies import _torch_internals
+from strategies._backends import _versions
 from strategies._backends._torch._ledger import Call, Ledger
+from strategies._torch_internals import Arguments
+
+_versions.require("PyTorch", torch.__version__, "2.8")
 
 __tracebackhide__ = True
 
@@ -71,7 +75,7 @@ _groups: weakref.WeakKeyDictionary[Any, GroupInfo | None] = weakref.WeakKeyDicti
 
 
 def _look_up(group: Any) -> GroupInfo | None:
-    store = _internals.store_of(group)
+    store = _torch_internals.store_of(group)
     if store is None or group.size() == 1 or dist.get_backend(group) == "fake":
         return None
     ranks = dist.get_process_group_ranks(group)
@@ -113,17 +117,20 @@ def _collective_text(
     if "root_rank" in arguments and 0 <= arguments["root_rank"] < len(ranks):
         side = "src" if name in ("broadcast", "scatter") else "dst"
         parts.append(f"{side}={ranks[arguments['root_rank']]}")
-    if "reduce_op" in arguments and (reduction := _internals.reduction_of(arguments)) != "SUM":
+    if (
+        "reduce_op" in arguments
+        and (reduction := _torch_internals.reduction_of(arguments)) != "SUM"
+    ):
         parts.append(f"op={reduction}")
     return f"{name}({', '.join(parts)})"
 
 
 def _is_never_waited_for(frame: FrameType | None) -> bool:
     """Returns whether an asynchronous call comes from a function that names no `wait`."""
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__name__") in (__name__, _torch_internals.__name__):
         frame = frame.f_back
     is_from_api = False  # DDP and DTensor call from C++, and always wait.
-    while frame and frame.f_globals.get("__name__") in _internals.API_MODULES:
+    while frame and frame.f_globals.get("__name__") in _torch_internals.API_MODULES:
         frame, is_from_api = frame.f_back, True
     return is_from_api and frame is not None and "wait" not in frame.f_code.co_names
 
@@ -172,7 +179,7 @@ def _check_agreement(ledger: Ledger, call: Call, group: Any) -> None:
     calls = ledger.mismatch_in(call.group)
     if not calls:
         return
-    _internals.abort(group)  # So that the ranks that came first fail too, and at once.
+    _torch_internals.abort(group)  # So that the ranks that came first fail too, and at once.
     ranks = collections.defaultdict(list)
     for each in calls:
         ranks[str(each)].append(each.rank)
@@ -184,7 +191,7 @@ def _check_agreement(ledger: Ledger, call: Call, group: Any) -> None:
 
 
 def make_call(operator: str, arguments: Arguments, proceed: Callable[[], Any]) -> Any:
-    group = _internals.group_of(arguments)
+    group = _torch_internals.group_of(arguments)
     info = ledger and info_of(group)
     call = info and _describe(operator, arguments, info)
     if not (ledger and call):
@@ -200,7 +207,7 @@ def make_call(operator: str, arguments: Arguments, proceed: Callable[[], Any]) -
     result = proceed()
     if not arguments.get("async_op", True) and not call.is_unattended:
         try:
-            _internals.work_of(result).wait()  # As the caller is about to.
+            _torch_internals.work_of(result).wait()  # As the caller is about to.
         except RuntimeError as error:
             ledger.risked_timeout = True
             owing = next((ranks for each, ranks in ledger.unanswered() if each == call), ())
@@ -221,8 +228,8 @@ def _make_monitored_barrier(operator: str, arguments: Arguments, proceed: Callab
 @functools.cache
 def _intercept_all() -> None:
     for operator in itertools.chain(_COLLECTIVES, _MESSAGES):
-        _internals.intercept(operator, make_call)
-    _internals.intercept("monitored_barrier_", _make_monitored_barrier)
+        _torch_internals.intercept(operator, make_call)
+    _torch_internals.intercept("monitored_barrier_", _make_monitored_barrier)
 
 
 def enter_in(new_ledger: Ledger) -> None:

@@ -65,7 +65,7 @@ class Exit(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Ending:
+class FinishedCase:
     """A case that all ranks have left."""
 
     exits: list[Exit]
@@ -122,7 +122,7 @@ class Ledger:
     """
 
     def __init__(self, journal: Journal, rank_count: int) -> None:
-        self.ending: Ending | None = None
+        self.ending: FinishedCase | None = None
         self.length = 0
         self.risked_timeout = False
         self._journal = journal
@@ -178,7 +178,7 @@ class Ledger:
     def _add_exit(self, exit: Exit) -> None:
         self._exits[exit.rank] = exit
         if len(self._exits) == self._rank_count:
-            self.ending = Ending(list(self._exits.values()), self._unanswered())
+            self.ending = FinishedCase(list(self._exits.values()), self._unanswered())
             self._exits, self._open, self._messages, self._mismatches = {}, {}, {}, {}
 
     def mismatch_in(self, group: str) -> list[Call]:

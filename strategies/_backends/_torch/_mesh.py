@@ -6,7 +6,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from combinations.backend import UnsupportedError
-from strategies._backends._torch import _internals
+from strategies import _torch_internals
 from strategies._backends._torch._ranks import Rank
 
 # Each mesh with its groups, by the device type and the axes.
@@ -28,9 +28,9 @@ def of(rank: Rank, axes: dict[str, int]) -> DeviceMesh:
             "is given this fixture and no larger one, before anything destroys the group."
         )
     key = (rank.device.type, *axes.items())
-    if key in _meshes and not set(_meshes[key][1]) <= set(_internals.all_groups()):
+    if key in _meshes and not set(_meshes[key][1]) <= set(_torch_internals.all_groups()):
         del _meshes[key]  # A test destroyed one of its groups.
-        _internals.forget_meshes()
+        _torch_internals.forget_meshes()
     if key not in _meshes:
         names = tuple(axes)
         if len(axes) == 1:  # `init_device_mesh` would start NCCL for ranks that share a card.
@@ -44,4 +44,4 @@ def of(rank: Rank, axes: dict[str, int]) -> DeviceMesh:
 def forget_all() -> None:
     """Has the next case make its meshes anew."""
     _meshes.clear()
-    _internals.forget_meshes()
+    _torch_internals.forget_meshes()

@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 
 from combinations.backend import PeerWait, ThreadState, WaitReader
-from strategies._backends._torch import _calls, _internals
+from strategies import _torch_internals
+from strategies._backends._torch import _calls
 from strategies._backends._torch._ledger import Unanswered
 
 _MOST_CALLS_SHOWN = 3
@@ -32,7 +33,7 @@ def _own_unanswered(collectives: bool) -> Unanswered:
 
 def _api_function(thread: ThreadState) -> str:
     """Returns the innermost function of `torch.distributed` that the thread is in, if any."""
-    modules = _internals.API_MODULES
+    modules = _torch_internals.API_MODULES
     frames = (each for each in thread.frames if each.f_globals.get("__name__") in modules)
     return next((frame.f_code.co_name for frame in frames), "")
 
@@ -79,7 +80,7 @@ def _by_ledger(thread: ThreadState) -> PeerWait | None:
     if not calls or not calls[0][1]:
         return None
     names = thread.frames[0].f_locals
-    seconds = _internals.timeout_of(names.get("group") or dist.group.WORLD)
+    seconds = _torch_internals.timeout_of(names.get("group") or dist.group.WORLD)
     if names.get("arguments", {}).get("timeout", -1) > 0:
         seconds = names["arguments"]["timeout"] / 1000
     return _named(calls, seconds, serial=_calls.ledger and _calls.ledger.length)
@@ -87,11 +88,13 @@ def _by_ledger(thread: ThreadState) -> PeerWait | None:
 
 class GlooReader(WaitReader):
     def is_background(self, thread: ThreadState) -> bool:
-        is_transport = thread.is_event_loop or thread.name.startswith(_internals.TRANSPORT_THREADS)
+        is_transport = thread.is_event_loop or thread.name.startswith(
+            _torch_internals.TRANSPORT_THREADS
+        )
         return is_transport and not thread.frames and not torch.cuda.is_initialized()
 
     def wait_of(self, thread: ThreadState, threads: Sequence[ThreadState]) -> PeerWait | None:
-        if made := _internals.group_being_made(thread.frames[0]):
+        if made := _torch_internals.group_being_made(thread.frames[0]):
             name, ranks, timeout = made
             text = f"new_group({ranks}) for group {name!r}" if ranks else "init_process_group()"
             return PeerWait(text, tuple(ranks) or None, True, timeout.total_seconds(), name)

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from strategies._backends._torch import _calls, _internals, _mesh
-from strategies._backends._torch._ledger import Ending, Exit, Journal, Ledger
+from strategies import _torch_internals
+from strategies._backends._torch import _calls, _mesh
+from strategies._backends._torch._ledger import Exit, FinishedCase, Journal, Ledger
 from strategies._backends._torch._ranks import Rank
 
 __tracebackhide__ = True
@@ -53,9 +54,9 @@ class World:
 
     def abort(self) -> None:
         """Makes whatever is pending in any of this rank's groups fail."""
-        for group in {self._group, *_internals.all_groups()}:
+        for group in {self._group, *_torch_internals.all_groups()}:
             if _calls.info_of(group):
-                _internals.abort(group)
+                _torch_internals.abort(group)
 
     def restart(self) -> None:
         """Replaces all groups by a new default one. Every rank must call it."""
@@ -71,7 +72,7 @@ class World:
             Exit(self.rank.index, failed, not self.is_default, dist.get_pg_count(), risked)
         )
 
-    def is_spoilt_by(self, ending: Ending) -> bool:
+    def is_spoilt_by(self, ending: FinishedCase) -> bool:
         """Returns whether the next case needs a new group. Every rank must ask, and all agree."""
         # A call that is still pending would be answered by one of the next case.
         is_unsettled = any(
@@ -91,14 +92,14 @@ class World:
         return False
 
 
-def has_unequal_groups(ending: Ending) -> bool:
+def has_unequal_groups(ending: FinishedCase) -> bool:
     """torch names a group by how many came before, so such ranks' next one would never meet."""
     if any(each.destroyed_world for each in ending.exits):
         return False
     return len({each.group_count for each in ending.exits}) > 1
 
 
-def check_groups(ending: Ending) -> None:
+def check_groups(ending: FinishedCase) -> None:
     if has_unequal_groups(ending):
         raise _calls.LeftBehindError(
             "The ranks have made different numbers of groups. Every rank must call new_group, "

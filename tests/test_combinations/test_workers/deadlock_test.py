@@ -138,7 +138,7 @@ class MessageTest(absltest.TestCase):
         def rank(number, wait):
             task = Task("worker", number, {"worker": [""] * len(calls)}, "")
             waiters = (snapshot.Waiter(wait, "a.py:1"),) if wait else ()
-            return message.Rank(task, snapshot.Snapshot(waiters, None, ()), bool(wait))
+            return message.Participant(task, snapshot.Snapshot(waiters, None, ()), bool(wait))
 
         return message.summary([*map(rank, range(len(calls)), calls)], 1.44).splitlines()
 

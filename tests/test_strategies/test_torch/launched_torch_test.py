@@ -12,7 +12,8 @@ import threading
 from unittest import mock
 import torch
 import torch.distributed as dist
-from strategies._backends._torch import _calls, _internals
+from strategies import _torch_internals as internals
+from strategies._backends._torch import _calls
 array, EARLY = torch.tensor, torch.ones(())
 """
 
@@ -31,8 +32,8 @@ MORE = """
     @on_all
     def test_7_imitates_nccl(self, strategy):
         # Its call waits for a peer until the group is aborted, and then raises nothing.
-        aborted, abort = threading.Event(), _internals.abort
-        with mock.patch.object(_internals, "abort", lambda group: (abort(group), aborted.set())):
+        aborted, abort = threading.Event(), internals.abort
+        with mock.patch.object(internals, "abort", lambda group: (abort(group), aborted.set())):
             if not LAST:
                 call = _calls.Call("collective", RANK, "nccl", (1,), "all_reduce()", "", 0, True)
                 _calls.ledger.record(call)

@@ -1,4 +1,8 @@
-"""Every private name of PyTorch that the backend uses."""
+"""Every private name of PyTorch that the backend and the reader of tensors use.
+
+Reading a tensor needs neither a recent torch nor one built for `torch.distributed`, so each name
+is looked up only when it is used.
+"""
 
 import contextlib
 import datetime
@@ -9,16 +13,12 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed import distributed_c10d
-
-from strategies._backends import _versions
-
-_versions.require("PyTorch", torch.__version__, "2.8")
+from torch.utils import _pytree
 
 __tracebackhide__ = True
 
 # Where `torch.distributed.all_reduce` and its kin are defined, and wrapped.
-API_MODULES = (distributed_c10d.__name__, "torch.distributed.c10d_logger")
+API_MODULES = ("torch.distributed.distributed_c10d", "torch.distributed.c10d_logger")
 # What Linux calls the threads that move a group's bytes. Some builds do not name them.
 TRANSPORT_THREADS = ("gloo_tcp_loop", "pt_tcpstore")
 
@@ -27,6 +27,12 @@ _UNUSED_TAG = 2**31 - 7
 
 Arguments = dict[str, Any]
 _libraries: list[Any] = []
+
+
+def children_of(value: Any) -> list[Any] | None:
+    """Returns what a registered container holds, or None if `value` is not one."""
+    children, structure = _pytree.tree_flatten(value, is_leaf=lambda each: each is not value)
+    return None if structure.is_leaf() else children
 
 
 def intercept(name: str, handle: Callable[[str, Arguments, Callable[[], Any]], Any]) -> None:
@@ -72,12 +78,12 @@ def work_of(result: Any) -> Any:
 
 def store_of(group: Any) -> Any:
     """Returns a group's own store, or None if `torch.distributed` does not know the group."""
-    _, store = distributed_c10d._world.pg_map.get(group, (None, None))
+    _, store = dist.distributed_c10d._world.pg_map.get(group, (None, None))
     return store
 
 
 def all_groups() -> list[Any]:
-    return list(distributed_c10d._world.pg_map)
+    return list(dist.distributed_c10d._world.pg_map)
 
 
 def _gloo_of(group: Any) -> Any:
@@ -105,7 +111,7 @@ def abort(group: Any) -> None:
 
 def group_being_made(frame: FrameType) -> tuple[str, list[int], datetime.timedelta] | None:
     """If `frame` connects a new group: its name, its ranks (none for the world) and timeout."""
-    if frame.f_code is not distributed_c10d._new_process_group_helper.__code__:
+    if frame.f_code is not dist.distributed_c10d._new_process_group_helper.__code__:
         return None
     names = frame.f_locals
     return names["group_name"], names["global_ranks_in_group"], names["timeout"]
