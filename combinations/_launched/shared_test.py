@@ -265,15 +265,15 @@ class SharedTest(Watcher):
         if outcome.kind == "skip" and outcome.summary == _SERVES:
             return
         if outcome.kind == "skip" and outcome.summary == WAITS_FOR_PEER:
-            outcome = dataclasses.replace(outcome, caused_by_peer=True)
+            outcome = outcome._replace(caused_by_peer=True)
         elif error is not None and self._joins:
             is_own = isinstance(error, AssertionError) or outcome.kind == "skip"
             if self._monitor and self._monitor.has_interrupted and not is_own:
                 if self._tell_interruption(outcome):
                     return
-                outcome = dataclasses.replace(outcome, caused_by_peer=True)
+                outcome = outcome._replace(caused_by_peer=True)
             elif self._is_echo(error):
-                outcome = dataclasses.replace(outcome, caused_by_peer=True)
+                outcome = outcome._replace(caused_by_peer=True)
         self._outcomes.append(outcome)
 
     def _is_echo(self, error: BaseException) -> bool:
@@ -291,7 +291,7 @@ class SharedTest(Watcher):
         if effect and effect.trace and not isinstance(reason, AssertionError):
             frames = effect.trace.removesuffix("\n").removesuffix(effect.summary)
             trace = f"{frames.rstrip()}\n{outcome.summary}"
-            outcome = dataclasses.replace(outcome, trace=trace, place=effect.place)
+            outcome = outcome._replace(trace=trace, place=effect.place)
         self._outcomes.append(outcome)
         return True
 

@@ -1,11 +1,10 @@
 """The `select` option: chooses cases by their values."""
 
 import contextlib
-import dataclasses
 import numbers
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from combinations._matrix import _select_syntax, _text
 from combinations._matrix._labels import Axis, Labels
@@ -15,8 +14,7 @@ _MODULE_ALIASES = {"numpy": "np", "jax.numpy": "jnp", "tensorflow": "tf"}
 _MAX_LISTED = 20
 
 
-@dataclasses.dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """For each key as it was typed, the values that it may have."""
 
     wanted: Mapping[str, list[str]]

@@ -1,10 +1,9 @@
 """One thing that happened in a run of a case, as plain data that can leave a worker."""
 
-import dataclasses
 import sys
 import traceback
 import unittest
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from combinations._adapters import task
 from combinations._run import _stacks
@@ -31,16 +30,14 @@ class Shown:
         return self._text
 
 
-@dataclasses.dataclass(frozen=True)
-class SubTest:
+class SubTest(NamedTuple):
     """A subTest's message, and the repr of each of its parameters."""
 
     message: tuple[str, ...]
     params: tuple[tuple[str, str], ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """An outcome.
 
     Attributes:

@@ -8,6 +8,7 @@ import re
 import sys
 import unittest
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from combinations import _options
 from combinations._adapters import _choice, _keras, _registry, launcher
@@ -26,8 +27,7 @@ __tracebackhide__ = True
 _PROGRAM_KINDS = {"GPU": r"test_(xla_)?2?gpu$", "TPU": r"test_tpu$"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """The processes that a case runs in. Cases with equal placements can share them.
 
     Attributes:
@@ -106,7 +106,7 @@ def place_fixture(fixture: NamedDistribution) -> Placement:
         assert topology is not None
         placement = placement or _alone(backend.name, [topology], simulated)
         keras = _keras_cases.backend_for(run) if run else None
-        return _check_system(dataclasses.replace(placement, keras=keras))
+        return _check_system(placement._replace(keras=keras))
 
 
 @contextlib.contextmanager
@@ -136,7 +136,7 @@ def _admit(run: CaseRun) -> Placement | None:
         run.backend()
     if placement and not placement.backend_name:
         name = run.backend_name or _choice.if_evident(values, *run.home())
-        return dataclasses.replace(placement, backend_name=name and _registry.load(name).name)
+        return placement._replace(backend_name=name and _registry.load(name).name)
     return placement
 
 
@@ -198,7 +198,7 @@ def _with_room_for(
         others = map(_without_mesh, filter(None, map(_requirements.topology_of, distributions)))
         alongside = tuple(dict.fromkeys(each for each in others if each != topology))
         topology = dataclasses.replace(topology, alongside=alongside)
-    return dataclasses.replace(placement, topology=topology, simulated=simulated)
+    return placement._replace(topology=topology, simulated=simulated)
 
 
 def _alone(backend_name: str, topologies: Sequence[Topology], simulated: bool) -> Placement:
@@ -218,7 +218,7 @@ def _under_launcher(
         return placement
     if run.is_extra and launch.count > 1:  # In this process the framework belongs to the cluster.
         placement = placement or _alone(run.backend().name, topologies, run.simulated)
-        return dataclasses.replace(placement, launched_count=launch.count)
+        return placement._replace(launched_count=launch.count)
     if run.is_extra:
         return placement
     cluster = placement.cluster if placement else ClusterShape()
@@ -236,7 +236,7 @@ def _with_keras(placement: Placement | None, run: CaseRun, keras: str) -> Placem
             raise UnsupportedError(f"Under a launcher, this case needs KERAS_BACKEND={keras}.")
         # Room for every fixture, so that one worker serves all such cases.
         placement = _alone(keras, _reservation.local_topologies(), run.simulated)
-    return dataclasses.replace(placement, keras=keras)
+    return placement._replace(keras=keras)
 
 
 def _check_system(placement: Placement) -> Placement:

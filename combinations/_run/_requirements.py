@@ -1,6 +1,5 @@
 """What hardware and processes a combination asks for."""
 
-import dataclasses
 import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -22,8 +21,7 @@ class Lack(NamedTuple):
     reason: str
 
 
-@dataclasses.dataclass(frozen=True)
-class Hardware:
+class Hardware(NamedTuple):
     gpus: int = 0
     physical_gpus: int = 0
     tpu: bool = False

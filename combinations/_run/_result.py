@@ -1,15 +1,13 @@
 """What one run of a case gives."""
 
-import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from combinations._matrix._algebra import Decorator
 from combinations._run._outcome import WORST_FIRST, Outcome
 
 
-@dataclasses.dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     """The result of a run that no runner was told of.
 
     Attributes:

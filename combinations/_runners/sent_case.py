@@ -1,9 +1,8 @@
 """A run of a case as it is sent to workers, each of which imports the test's module afresh."""
 
-import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from combinations._matrix._values import NamedObject
 from combinations._run._case import Case, CaseRun
@@ -20,8 +19,7 @@ __tracebackhide__ = True
 _MAX_SENT_BYTES = 8 << 20
 
 
-@dataclasses.dataclass(frozen=True)
-class _SentValue:
+class _SentValue(NamedTuple):
     """How a worker gets one value.
 
     Attributes:
@@ -35,8 +33,7 @@ class _SentValue:
     digest: bytes | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class SentCase:
+class SentCase(NamedTuple):
     """The carrier's test and suffix, and its values if the worker's own may not do."""
 
     test_name: str

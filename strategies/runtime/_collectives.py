@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,8 +22,7 @@ from strategies.runtime._errors import InvalidArgumentError, ReplicaMismatchErro
 from strategies.runtime._specs import Spec
 
 
-@dataclasses.dataclass(frozen=True)
-class ReplicaCall:
+class ReplicaCall(NamedTuple):
     """What one replica is doing.
 
     Attributes:
@@ -73,8 +72,7 @@ def check_agreement(calls: Mapping[int, ReplicaCall]) -> None:
         raise error
 
 
-@dataclasses.dataclass(frozen=True)
-class Contribution:
+class Contribution(NamedTuple):
     call: ReplicaCall
     arrays: Sequence[Any] = ()
 
@@ -108,8 +106,7 @@ class Peers(Protocol):
         """Says that the replicas here returned, and so will never reach `position`."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Collective:
+class Collective(NamedTuple):
     """A way to combine the replicas' arrays.
 
     Attributes:

@@ -10,7 +10,7 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from device import DeviceSpecV2
 from strategies.runtime._tasks import TaskTable
@@ -46,8 +46,7 @@ class SessionState:
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """The scopes that are open.
 
     Attributes:
@@ -76,7 +75,7 @@ _v1_graph: Graph | None = None
 
 @contextlib.contextmanager
 def changed(**fields: Any) -> Iterator[None]:
-    token = _context.set(dataclasses.replace(current(), **fields))
+    token = _context.set(current()._replace(**fields))
     try:
         yield
     finally:

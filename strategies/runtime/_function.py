@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import inspect
 import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,8 +71,7 @@ def _outputs(leaves: list[Any]) -> list[Any]:
     return [leaf._plan if isinstance(leaf, Iterable) else leaf for leaf in computed]
 
 
-@dataclasses.dataclass(frozen=True)
-class Trace:
+class Trace(NamedTuple):
     """What a function does for one signature.
 
     Attributes:

@@ -15,6 +15,7 @@ import os
 import pickle
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from combinations.backend import PeerWait, Task, ThreadState, WaitReader, add_wait_reader
 from strategies.runtime import _channels
@@ -25,8 +26,7 @@ from strategies.runtime._errors import UnavailableError
 _mesh: Mesh | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class _Message:
+class _Message(NamedTuple):
     """Contributions to a collective. Without them: the end of a run, or else of the case."""
 
     case: int

@@ -6,9 +6,8 @@ gradient and the slots, and returns how much to subtract and the new slots.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,8 +83,7 @@ def _rmsprop_keras(s: Optimizer, step: Any, value: Any, grad: Any, rms: Any) -> 
     return s.learning_rate * grad / (np.sqrt(rms) + s.epsilon), rms
 
 
-@dataclasses.dataclass(frozen=True)
-class _Algorithm:
+class _Algorithm(NamedTuple):
     rule: Callable[..., Any]
     slots: Mapping[str, float]  # Their first values, in the order that the rule takes them.
     epsilon: float = 0.0

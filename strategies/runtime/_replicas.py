@@ -8,7 +8,6 @@ ever waits for another directly, which is why a disagreement cannot hang.
 from __future__ import annotations
 
 import contextvars
-import dataclasses
 import math
 import operator
 import queue
@@ -16,7 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,8 +40,7 @@ class _Abandoned(BaseException):
     """Unwinds a replica whose run has failed elsewhere."""
 
 
-@dataclasses.dataclass(frozen=True)
-class _Arrival:
+class _Arrival(NamedTuple):
     """A replica that has stopped: to meet the others, to return `value`, or with an error."""
 
     call: ReplicaCall

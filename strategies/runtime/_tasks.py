@@ -1,9 +1,8 @@
 """The processes of a cluster, as the rest of the runtime sees them."""
 
 import collections
-import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 # A job and an index, such as ("worker", 1).
 TaskName = tuple[str, int]
@@ -24,8 +23,7 @@ class TaskClient(Protocol):
         """Returns `fn(*args)`, run in that process."""
 
 
-@dataclasses.dataclass(frozen=True)
-class TaskTable:
+class TaskTable(NamedTuple):
     """The tasks that can be reached.
 
     Attributes:

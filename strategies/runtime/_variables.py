@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,8 +41,7 @@ _COMBINERS = {"assign": None, "assign_add": np.add, "assign_sub": np.subtract}
 _REDUCTIONS = {VariableAggregation.SUM: ReduceOp.SUM, VariableAggregation.MEAN: ReduceOp.MEAN}
 
 
-@dataclasses.dataclass(frozen=True)
-class _VariableOptions:
+class _VariableOptions(NamedTuple):
     name: str = "Variable"
     trainable: bool = False
     synchronization: VariableSynchronization = VariableSynchronization.AUTO

@@ -1,6 +1,5 @@
 """Runs a pytest item with no runner told: in a worker, or as an extra run of a test."""
 
-import dataclasses
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -145,8 +144,7 @@ def outcome_of(report: pytest.TestReport, error: BaseException | None) -> Outcom
     for title, content in report.sections:
         if not title.startswith(_CAPTURED):
             parts.append(f"--- {title} ---\n{content}")
-    return dataclasses.replace(
-        outcome,
+    return outcome._replace(
         kind="xfail" if report.skipped else outcome.kind,
         trace=_outcome.shorten("\n".join(parts)),
         subtest=subtest,

@@ -1,7 +1,6 @@
 """Runs a pytest item in workers, phase by phase, and tells this process's pytest how each went."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 import sys
@@ -112,7 +111,7 @@ class RemoteItem:
         sent = sent_case.of(self._run, lambda: pytest_items.listed_cases(item, case))
         # A fixture that changes the folder does so again there, and must find its way back.
         folder = item.stash.get(pytest_items.FIRST_FOLDER, workers.state.folder)
-        workers.state = dataclasses.replace(workers.state, folder=folder)
+        workers.state = workers.state._replace(folder=folder)
         first = item.stash.get(pytest_items.FIRST_VARIABLES, {})
         removed = {name: value for name, value in first.items() if name not in os.environ}
         orders = pytest_worker.FixtureOrders(self._plan.steps, os.getcwd(), removed)

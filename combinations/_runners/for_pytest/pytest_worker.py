@@ -11,7 +11,7 @@ import os
 import pathlib
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -34,8 +34,7 @@ __tracebackhide__ = True
 PLUGIN_NAME = "combinations-worker"
 
 
-@dataclasses.dataclass(frozen=True)
-class SessionSettings:
+class SessionSettings(NamedTuple):
     """How the main process's session was started.
 
     Attributes:
@@ -53,8 +52,7 @@ class SessionSettings:
     workerinput: dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class ItemAddress:
+class ItemAddress(NamedTuple):
     """Where an item is.
 
     Attributes:
@@ -358,5 +356,5 @@ def _phases(
 def _tell_body_end(item: pytest.Item, run: CaseRun, error: BaseException | None) -> None:
     outcome = unittest_worker.body_outcome(run, error)
     if error and outcome.is_problem and (xfail := _pytest_internals.xfail_for(item, error)):
-        outcome = dataclasses.replace(outcome, kind="xfail", xfail=xfail)
+        outcome = outcome._replace(kind="xfail", xfail=xfail)
     worker.tell(Notice(body_ended=outcome))

@@ -1,7 +1,6 @@
 """Runs a case as unittest would, but with no runner: in a worker, or as an extra run."""
 
 import contextlib
-import dataclasses
 import types
 import unittest
 from collections.abc import Callable, Mapping
@@ -55,7 +54,7 @@ class _ForwardingResult(unittest.TestResult):
 
     def _add_error(self, test: Any, err: Any, **changes: Any) -> None:
         outcome = _outcome.of_exception(err[1], test.failureException)
-        self._listen(dataclasses.replace(outcome, **changes), err[1])
+        self._listen(outcome._replace(**changes), err[1])
 
     def addSuccess(self, test: Any) -> None:
         self._listen(Outcome("pass"), None)

@@ -1,6 +1,5 @@
 """Runs generated cases inside a worker, with their module's and their class's fixtures."""
 
-import dataclasses
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -49,7 +48,7 @@ def body_outcome(run: CaseRun, error: BaseException | None) -> Outcome:
     outcome = _outcome.of_exception(error, getattr(test, "failureException", AssertionError))
     method = getattr(test, _unittest_internals.method_name(test), None)
     if outcome.is_problem and _unittest_internals.expects_failure(method, test):
-        outcome = dataclasses.replace(outcome, kind="expected")
+        outcome = outcome._replace(kind="expected")
     return member.with_blame(outcome, error)
 
 

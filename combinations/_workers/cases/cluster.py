@@ -135,7 +135,7 @@ class Cluster:
         limit = rules.limit
         if self._has_lost_one and rules.is_teardown:  # They may wait for it where no one can see.
             limit = Limit(supervisor.TEAR_DOWN_SECONDS, "the limit for a teardown after a failure")
-        rules = dataclasses.replace(rules, limit=limit, debugged=self.debugged, must_live=True)
+        rules = rules._replace(limit=limit, debugged=self.debugged, must_live=True)
         try:
             results = supervisor.ask(requests, rules)
         except BaseException:  # Ctrl-C, or another plugin's timeout.
@@ -202,9 +202,9 @@ class Cluster:
 def _blaming_the_lost(result: WorkerResult) -> WorkerResult:
     """A teardown that only waited for a lost peer is told of, but is no failure of its own."""
     if result.fate in ("deadlocked", "timed out"):
-        result = dataclasses.replace(result, fate="cut in teardown")
+        result = result._replace(fate="cut in teardown")
     outcomes = [e for e in result.outcomes if not (e.caused_by_peer or _OUT_OF_STEP in e.summary)]
-    return dataclasses.replace(result, outcomes=outcomes)
+    return result._replace(outcomes=outcomes)
 
 
 def stream_lines(task: Task, lines: list[str]) -> None:

@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 from combinations._run import _outcome
 from combinations._workers.cases import verdict
@@ -20,8 +20,7 @@ _RECORD_FIELDS_TOO = ("funcName", "created", "msecs", "process", "thread", "thre
 is_on = False
 
 
-@dataclasses.dataclass(frozen=True)
-class WarningEvent:
+class WarningEvent(NamedTuple):
     message: str
     types: tuple[tuple[str, str], ...]
     file: str

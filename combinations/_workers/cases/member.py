@@ -1,7 +1,6 @@
 """A worker as a member of a cluster: how it joins, and what it does around each case."""
 
 import contextlib
-import dataclasses
 import os
 import socket
 import sys
@@ -139,7 +138,7 @@ def new_run(case: Case, owner: type | None, seed: int, is_extra: bool) -> CaseRu
 def with_blame(outcome: Outcome, error: BaseException | None) -> Outcome:
     """Returns the outcome, marked if its error only says that a peer failed or went away."""
     if error is not None and _member.clusters.is_caused_by_peer(error):
-        return dataclasses.replace(outcome, caused_by_peer=True)
+        return outcome._replace(caused_by_peer=True)
     return outcome
 
 

@@ -1,7 +1,6 @@
 """One run of a case in workers: from taking a cluster to giving it back."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -98,7 +97,7 @@ class RemoteRun:
         `release` is as in `Rules`. Workers that can be held are in mid-case, and have the state.
         """
         servers = self.cluster.workers[1:] if self._run.placement.chief_decides else ()
-        rules = dataclasses.replace(self._rules, optional=servers, release=release)
+        rules = self._rules._replace(optional=servers, release=release)
         state = None if release else self.state
         results = self._checked(self.cluster.ask(rules, state, function, *args))
         answered = [result for result in results if result.fate == "answered" or not servers]
@@ -110,7 +109,7 @@ class RemoteRun:
     def tear_down(self, function: Callable[..., Any], *args: Any) -> list[WorkerResult]:
         if not self.cluster.workers:
             return []
-        rules = dataclasses.replace(self._rules, limit=Limit(*self._limit), is_teardown=True)
+        rules = self._rules._replace(limit=Limit(*self._limit), is_teardown=True)
         return self._checked(self.cluster.ask(rules, None, function, *args))
 
     def _checked(self, results: list[WorkerResult]) -> list[WorkerResult]:

@@ -10,7 +10,7 @@ import os
 import random
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ _WORDS = 624
 _MAX_TWISTS = 3200
 
 
-@dataclasses.dataclass(frozen=True)
-class Seeds:
+class Seeds(NamedTuple):
     """The seeds of rank 0 when it started and for one case. Each other rank adds its number."""
 
     cluster: int

@@ -9,7 +9,7 @@ import re
 import textwrap
 import unittest
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from combinations._adapters.task import Task
 from combinations._matrix import _words
@@ -27,8 +27,7 @@ _STOPPED = {
 _Reported = tuple[Task, Outcome]
 
 
-@dataclasses.dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     """An outcome, and unless it is a pass, the exception that tells a runner so.
 
     Attributes:
@@ -52,8 +51,7 @@ class Verdict:
             raise self.exception
 
 
-@dataclasses.dataclass(frozen=True)
-class Verdicts:
+class Verdicts(NamedTuple):
     """The verdict on a test itself, and on each of its subTests."""
 
     whole: Verdict
@@ -183,7 +181,7 @@ def of_results(results: Sequence[WorkerResult], ending: str = "") -> Verdicts:
 def known_by_rank(results: Iterable[WorkerResult]) -> list[WorkerResult]:
     """Returns the results, with each worker labelled by its rank and not by its job."""
     return [
-        dataclasses.replace(each, task=dataclasses.replace(each.task, is_known_by_rank=True))
+        each._replace(task=dataclasses.replace(each.task, is_known_by_rank=True))
         for each in results
     ]
 

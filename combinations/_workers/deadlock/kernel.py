@@ -5,7 +5,6 @@ the functions are imported by name.
 """
 
 import ctypes
-import dataclasses
 import math
 import os
 import socket
@@ -14,6 +13,7 @@ import sys
 from os import close, listdir, lseek, read
 from os import open as open_descriptor
 from time import clock_gettime
+from typing import NamedTuple
 
 # By processor: the number of the futex system call, and those of poll, epoll_wait and their kin.
 _SYSTEM_CALLS = {"x86_64": ("202", ("7", "232", "271", "281")), "aarch64": ("98", ("22", "73"))}
@@ -30,8 +30,7 @@ _TCP_INFO = struct.Struct("128xQ")
 SHOWS_THREADS = _FUTEX_CALL is not None and os.path.exists("/proc/self/syscall")
 
 
-@dataclasses.dataclass(frozen=True)
-class NativeThread:
+class NativeThread(NamedTuple):
     """As `ThreadState`, with `switches`, which grows whenever the thread has run."""
 
     name: str = ""

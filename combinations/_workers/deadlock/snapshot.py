@@ -1,6 +1,5 @@
 """Judges, inside a worker, whether any of its threads could still do something."""
 
-import dataclasses
 import math
 import signal
 import sys
@@ -8,6 +7,7 @@ import threading
 from collections.abc import Hashable, Sequence
 from os import getpid
 from types import FrameType
+from typing import NamedTuple
 
 from combinations._adapters import _torch
 from combinations._run import _stacks
@@ -25,16 +25,14 @@ _HOUSEKEEPING = (
 _TIMEOUT_PLUGIN = "pytest_timeout"
 
 
-@dataclasses.dataclass(frozen=True)
-class Waiter:
+class Waiter(NamedTuple):
     """A wait, and the user's line that led to it."""
 
     wait: PeerWait
     place: str
 
 
-@dataclasses.dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """A worker that is still.
 
     Attributes:
@@ -48,8 +46,7 @@ class Snapshot:
     stacks: tuple[tuple[str, tuple[_stacks.Frame, ...]], ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Thread:
+class _Thread(NamedTuple):
     state: ThreadState
     switches: int
     owner: threading.Thread | None = None

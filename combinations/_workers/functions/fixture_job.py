@@ -168,9 +168,9 @@ class Job:
 
     def _excusing_the_kill(self, result: WorkerResult) -> WorkerResult:
         if result.fate == "died" and self._was_aborted_for_a_peer(result):
-            result = dataclasses.replace(result, fate="cut short")
+            result = result._replace(fate="cut short")
         outcomes = [each for each in result.outcomes if not each.caused_by_peer]
-        return dataclasses.replace(result, outcomes=outcomes)
+        return result._replace(outcomes=outcomes)
 
     def _was_aborted_for_a_peer(self, result: WorkerResult) -> bool:
         """A framework may end its process when it loses a peer, and say so as it does."""

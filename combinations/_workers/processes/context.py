@@ -1,6 +1,5 @@
 """The state of the parent that a worker takes on before each call."""
 
-import dataclasses
 import functools
 import logging
 import os
@@ -9,7 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from absl import flags
 
@@ -31,17 +30,14 @@ _started_backends: set[str] = set()
 _applied_filters: list[Any] = []
 
 
-@dataclasses.dataclass(frozen=True)
-class BackendState:
+class BackendState(NamedTuple):
     name: str
     location: str
     state: Any
 
 
-@dataclasses.dataclass(frozen=True)
-class ParentState:
-    # Kept out of the repr, since the environment holds secrets.
-    variables: Mapping[str, str] = dataclasses.field(repr=False)
+class ParentState(NamedTuple):
+    variables: Mapping[str, str]
     folder: str
     path: list[str]
     argv: list[str]
@@ -55,10 +51,13 @@ class ParentState:
     shared_folder: str
     backend: BackendState | None
 
+    def __repr__(self) -> str:
+        return "ParentState(...)"  # The environment holds secrets.
+
     def without_test_objects(self) -> "ParentState":
         """Returns this, less whatever could make a worker import the test's module."""
         plain = {k: v for k, v in self.flags.items() if not isinstance(v[0], payload.Payload)}
-        return dataclasses.replace(self, flags=plain, shared=payload.pack({}))
+        return self._replace(flags=plain, shared=payload.pack({}))
 
     def apply_before_imports(self) -> None:
         wanted = {**self.variables, **own_variables}

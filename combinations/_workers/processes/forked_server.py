@@ -1,6 +1,5 @@
 """Turns a fork of the test program into a server, as if it had been started afresh."""
 
-import dataclasses
 import gc
 import os
 import signal
@@ -94,5 +93,5 @@ def _become_server(forget: Sequence[str], settings: launch.ServerSettings, log: 
         for number, descriptor in enumerate([nothing.fileno(), log, log]):
             os.dup2(descriptor, number)
     # A copy, since the unwinding closes all that the parent has opened for the server.
-    settings = dataclasses.replace(settings, control=os.dup(settings.control))
+    settings = settings._replace(control=os.dup(settings.control))
     raise _Unwind

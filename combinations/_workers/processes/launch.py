@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import json
 import os
 import shutil
@@ -15,7 +14,7 @@ import tempfile
 import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from combinations._workers.processes import payload
 
@@ -37,8 +36,7 @@ class NotInitializedError(RuntimeError):
     """Workers cannot be started from here."""
 
 
-@dataclasses.dataclass(frozen=True)
-class ServerSettings:
+class ServerSettings(NamedTuple):
     """What a server is told: `control` is its end of the socket on which orders come."""
 
     parent: int
@@ -46,8 +44,7 @@ class ServerSettings:
     folder: str
 
 
-@dataclasses.dataclass(frozen=True)
-class Order:
+class Order(NamedTuple):
     """Asks a server to import modules and then, if descriptors come with it, to start a worker.
 
     Attributes:
@@ -61,7 +58,10 @@ class Order:
     preload: Sequence[str] = ()
     describe: bool = False
     command: Sequence[str] = ()
-    environment: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    environment: Mapping[str, str] = {}
+
+    def __repr__(self) -> str:
+        return "Order(...)"  # The environment holds secrets.
 
 
 def command(module_name: str) -> list[str]:
@@ -94,7 +94,7 @@ class Child(Protocol):
 
 def _spawn(settings: ServerSettings, log: int) -> Child:
     return subprocess.Popen(
-        [*command(f"{__package__}.server"), json.dumps(dataclasses.asdict(settings))],
+        [*command(f"{__package__}.server"), json.dumps(settings)],
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
@@ -147,7 +147,7 @@ class Server:
         return os.pread(self._log.fileno(), 8192, 0).decode(errors="replace")
 
     def send(self, order: Order, descriptors: Sequence[int] = ()) -> None:
-        data = json.dumps(vars(order)).encode()
+        data = json.dumps(order).encode()
         # If the server is gone, the worker's status socket says so.
         with self._sending, contextlib.suppress(ConnectionError):
             socket.send_fds(self._control, [ORDER_HEADER.pack(len(data))], descriptors)

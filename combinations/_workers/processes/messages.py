@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import pickle
 import struct
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from combinations._run._outcome import Outcome
 from combinations._workers.processes.context import ParentState
@@ -40,8 +40,7 @@ class Forwarded(Protocol):
         """Shows it in the parent. `label` names the worker."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     """Tells the parent something ahead of the reply, since the call may never return.
 
     Attributes:
@@ -55,8 +54,7 @@ class Notice:
     event: Forwarded | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     """Says how a call ended.
 
     Attributes:

@@ -4,7 +4,6 @@ Closures and local classes travel by value. Whatever has a name in a module trav
 name, even if the module is `__main__`, or one that pytest loaded from a file off `sys.path`.
 """
 
-import dataclasses
 import importlib
 import importlib.machinery
 import importlib.util
@@ -15,7 +14,7 @@ import sys
 import types
 import unittest
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 from absl import flags
@@ -29,8 +28,7 @@ _MAIN_ALIAS = "__mp_main__"
 importing: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class ModuleSource:
+class ModuleSource(NamedTuple):
     """Where the sender found a module. `rewritten` says that pytest rewrote its asserts."""
 
     name: str
@@ -40,8 +38,7 @@ class ModuleSource:
     rewritten: bool
 
 
-@dataclasses.dataclass(frozen=True)
-class Payload:
+class Payload(NamedTuple):
     modules: tuple[ModuleSource, ...]
     data: bytes
 

@@ -74,7 +74,7 @@ class _ServerProcess:
         missing, data = launch.ORDER_HEADER.unpack(header)[0], b""
         while missing and (part := self.control.recv(missing)):
             missing, data = missing - len(part), data + part
-        order = launch.Order(**json.loads(data))
+        order = launch.Order(*json.loads(data))
         self._preload(order.preload)
         if order.describe:
             answer = json.dumps([dict(os.environ), launch.package_files()])
@@ -166,4 +166,4 @@ def run(settings: launch.ServerSettings) -> NoReturn:
 
 
 def main(argument: str) -> NoReturn:
-    run(launch.ServerSettings(**json.loads(argument)))
+    run(launch.ServerSettings(*json.loads(argument)))

@@ -7,7 +7,7 @@ or fails as expected, decides nothing: its peers run on, unless they are stuck w
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from combinations._adapters.task import Task
 from combinations._run._clock import Clock
@@ -41,8 +41,7 @@ class Limit:
         return self.since + self.seconds
 
 
-@dataclasses.dataclass(frozen=True)
-class WorkerResult:
+class WorkerResult(NamedTuple):
     """How one worker's part of a request ended.
 
     Attributes:
@@ -148,8 +147,7 @@ class Progress:
         )
 
 
-@dataclasses.dataclass(frozen=True)
-class Rules:
+class Rules(NamedTuple):
     """How to supervise one request.
 
     Attributes:

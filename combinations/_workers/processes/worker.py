@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import faulthandler
 import os
 import signal
@@ -11,7 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from combinations._adapters import task
 from combinations._run import _outcome
@@ -68,8 +67,7 @@ def pause(reply: Reply) -> Any:
     return _serve().value
 
 
-@dataclasses.dataclass(frozen=True)
-class _Resumption:
+class _Resumption(NamedTuple):
     value: Any
 
 
@@ -115,7 +113,7 @@ def _reply(reply: Reply) -> None:
     if os.getpid() != _pid:  # A test forked, and its child has come back here.
         os._exit(0)
     notes = tuple(STATE.take_notes())
-    _send(dataclasses.replace(reply, coverage=line_coverage.measured(), notes=notes))
+    _send(reply._replace(coverage=line_coverage.measured(), notes=notes))
 
 
 def _serve() -> _Resumption:
