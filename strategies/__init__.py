@@ -13,5 +13,5 @@ from combinations import backend as _backend
 for _name in ("numpy", "tensorflow", "jax", "torch"):
     _backend.register(_name, f"strategies._backends._{_name}:BACKEND")
 for _name in ("tensorflow", "jax", "torch", "keras"):
-    _backend.register_reader(_name, f"strategies._readers._{_name}:READER")
-_backend.register_reader("strategies.runtime", "strategies._readers._runtime:READER")
+    _backend.register(_name, reader=f"strategies._readers._{_name}:READER")
+_backend.register("strategies.runtime", reader="strategies._readers._runtime:READER")

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from combinations import backend
-from combinations.backend import Branch, Leaf
+from combinations.backend import arrays
+from combinations.backend.arrays import Branch, Leaf
 
 __tracebackhide__ = True
 
@@ -53,7 +53,7 @@ def pairs(
     first: Any, second: Any, convert: Callable[[list[Any]], Sequence[Any]] | None = None
 ) -> Iterator[Pair | str]:
     """Yields each pair of leaves of one shape, and a sentence for each place that has none."""
-    both = backend.read({0: first, 1: second}, convert)  # Together, so that a graph runs once.
+    both = arrays.read({0: first, 1: second}, convert)  # Together, so that a graph runs once.
     assert isinstance(both, Branch)
     return _pairs(both.children[0], both.children[1], "")
 

@@ -13,6 +13,7 @@ import runpy as _runpy
 import sys as _sys
 
 from combinations import backend as _backend
+from combinations.backend import compat as _compat
 
 __all__ = ["install"]
 
@@ -29,7 +30,7 @@ def install() -> None:
         ImportError: If TensorFlow is not installed.
     """
     try:
-        _backend.load("tensorflow")
+        _compat.load("tensorflow")
     except _backend.UnsupportedError as error:
         raise ImportError(str(error), name="tensorflow") from None
     from strategies._backends._tensorflow import _replacements
@@ -41,7 +42,7 @@ def _start_server_early(source: bytes) -> None:
     """If a file will need workers, has their server import TensorFlow while this process does."""
     if _os.name == "posix" and _re.search(_CLUSTER_FIXTURE, source):
         keras = ["tf_keras"] if b"tf_keras" in source else []
-        _backend.set_start_up(preload=["tensorflow", *keras])
+        _compat.set_start_up(preload=["tensorflow", *keras])
 
 
 def _main(argv: list[str]) -> None:
@@ -61,7 +62,7 @@ def _main(argv: list[str]) -> None:
     _gc.freeze()
     _gc.enable()
     _sys.path.insert(0, _os.path.dirname(_os.path.realpath(argv[0])))
-    _backend.set_start_up(module="strategies.tensorflow_compat")
+    _compat.set_start_up(module="strategies.tensorflow_compat")
     _runpy.run_path(_sys.argv[0], run_name="__main__")
 
 

@@ -8,6 +8,7 @@ from absl.testing import absltest as _absltest
 
 from combinations import backend as _backend
 from combinations import combine as _combine
+from combinations.backend import compat as _compat
 from strategies._assertions import assert_close
 from strategies._dataset_test_base import DatasetTestBase
 from strategies._logical_devices import set_logical_devices_to_at_least
@@ -53,7 +54,7 @@ def main(enable_v2_behavior: bool = True, config_logical_devices: bool = True) -
     """
 
     def configure() -> None:
-        for backend in _backend.for_module("__main__"):
+        for backend in _compat.for_module("__main__"):
             if isinstance(backend, _backend.Versions):
                 backend.set_v2_enabled(enable_v2_behavior)
             if config_logical_devices and isinstance(backend, _backend.Devices):

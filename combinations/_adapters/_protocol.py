@@ -159,7 +159,8 @@ class Clusters:
 
         The worker and ps tasks of a parameter-server topology run no test, so this is where
         they start to serve, in the background. What it puts in `os.environ` stays for every
-        case. If it, or later `strategy`, raises `PortTakenError`, all start again on other ports.
+        case. If it, or later `strategy`, raises `servers.PortTakenError`, all start again on other
+        ports.
 
         Args:
             topology: It has no mesh, since topologies that differ only in that share workers. For

@@ -11,18 +11,25 @@ from combinations._adapters._protocol import Backend, UnsupportedError
 ENTRY_POINT_GROUP = "combinations.backends"
 
 _locations: dict[str, str] = {}
+reader_locations: dict[str, str] = {}
 
 
-def register(name: str, location: str) -> None:
-    """Adds a backend without an entry point, as a Bazel build must.
+def register(name: str, backend: str | None = None, *, reader: str | None = None) -> None:
+    """Does what an entry point would, for a build that has none, such as Bazel's.
 
     Args:
-        name: The backend's name.
-        location: "module:attribute" of its `Backend`, which is imported when a case needs it.
+        name: The backend's name. For a reader, the import name of its framework.
+        backend: "module:attribute" of a `Backend`, which is imported when a case needs it.
+        reader: The same of an `arrays.Reader`, which is not imported before its framework is.
     """
-    if location.startswith("strategies."):
-        _shadowing.check("device")  # Those adapters import it.
-    _locations[name] = location
+    if not (backend or reader):
+        raise TypeError(f"register({name!r}) names nothing. Give a backend, a reader or both.")
+    if backend:
+        if backend.startswith("strategies."):
+            _shadowing.check("device")  # Those adapters import it.
+        _locations[name] = backend
+    if reader:
+        reader_locations[name] = reader
 
 
 def is_registered(name: str) -> bool:

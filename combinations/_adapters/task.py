@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 
 class PortTakenError(OSError):
-    """Another process took one of the cluster's ports first. The pool starts again on others."""
+    """Another process took one of the cluster's ports first. Its workers start again on others."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Task:
     Attributes:
         task_type: Its job: "chief", "worker", "ps" or "evaluator".
         task_id: Its index in that job.
-        cluster_spec: The "host:port" of each task, by job. The pool binds none of them.
+        cluster_spec: The "host:port" of each task, by job. This library binds none of them.
         folder: A private folder that the cluster shares, with a path short enough for sockets.
         barrier_parties: How many tasks `get_barrier()` waits for.
         rpc_layer: Goes into TF_CONFIG, if given.

@@ -5,22 +5,11 @@ import pkgutil
 import sys
 from collections.abc import Iterator
 
+from combinations._adapters import _registry
 from combinations._adapters._protocol import UnsupportedError
 from combinations._compare._tree import Reader
 
 ENTRY_POINT_GROUP = "combinations.readers"
-
-_locations: dict[str, str] = {}
-
-
-def register_reader(module: str, location: str) -> None:
-    """Adds a reader without an entry point, as a Bazel build must.
-
-    Args:
-        module: The framework's module. The reader is loaded only once that has been imported.
-        location: "module:attribute" of the `Reader`.
-    """
-    _locations[module] = location
 
 
 @functools.cache
@@ -42,7 +31,7 @@ def _load(location: str) -> Reader | str:
 
 def in_use(first: str = "") -> Iterator[Reader]:
     """Yields each imported framework's reader, starting with that of the module `first`."""
-    locations = {**_installed(), **_locations}
+    locations = {**_installed(), **_registry.reader_locations}
     for module in sorted(locations, key=lambda module: not first.startswith(module)):
         if module not in sys.modules:
             continue

@@ -1,11 +1,10 @@
 """What an adapter may ask about the run that it is in."""
 
-import contextlib
 from collections.abc import Callable
 
-from combinations._adapters import _choice, _registry, task
-from combinations._adapters._protocol import Backend, UnsupportedError
-from combinations._run import _identity, _preflight, _state
+from combinations._adapters import task
+from combinations._adapters._protocol import Backend
+from combinations._run import _identity, _state
 from combinations._run._state import STATE
 
 
@@ -41,22 +40,3 @@ def check_at_end(check: Callable[[], object]) -> bool:
 def current_task() -> task.Task | None:
     """Returns this worker's place in its cluster, or a launcher's rank's. Else it is None."""
     return _identity.own_task()
-
-
-def for_module(name: str) -> list[Backend]:
-    """Returns the installed backends that the tests of a module get, unless they name their own.
-
-    Args:
-        name: The module's name in `sys.modules`.
-    """
-    chosen = _choice.named_by({})
-    backends = []
-    for each in [chosen] if chosen else _choice.imported_frameworks(name, None) or ["numpy"]:
-        with contextlib.suppress(UnsupportedError):  # Each case that needs it skips, and says so.
-            backends.append(_registry.load(each))
-    return backends
-
-
-def target_hardware() -> str | None:
-    """Returns "GPU" or "TPU" if this program is named as a Bazel target for that hardware."""
-    return _preflight.program_kind()

@@ -1,6 +1,6 @@
 """The threads that gRPC keeps in a JAX or a TensorFlow worker, for deadlock detection."""
 
-from combinations.backend import ThreadState, WaitReader
+from combinations.backend.deadlocks import ThreadState, WaitReader
 
 _NAMES = ("event_engine", "grpc", "lifeguard", "timer_manager")
 # Heartbeats and reconnections are on timers below this. Most of their threads have no name.

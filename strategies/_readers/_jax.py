@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from combinations.backend import Leaf, Reader
+from combinations.backend.arrays import Leaf, Reader
 from strategies._backends._jax._strategy import PerReplica
 
 __tracebackhide__ = True

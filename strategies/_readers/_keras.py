@@ -5,16 +5,16 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from combinations import backend
+from combinations.backend import arrays
 
 
-class KerasReader(backend.Reader):
+class KerasReader(arrays.Reader):
     def is_array(self, value: Any) -> bool:
         # Keras 2 has no such class.
         return isinstance(value, getattr(sys.modules["keras"], "Variable", ()))
 
-    def leaves(self, values: Sequence[Any]) -> Sequence[backend.Leaf]:
-        return [typing.cast(backend.Leaf, backend.read(each.value)) for each in values]
+    def leaves(self, values: Sequence[Any]) -> Sequence[arrays.Leaf]:
+        return [typing.cast(arrays.Leaf, arrays.read(each.value)) for each in values]
 
 
 READER = KerasReader()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from combinations.backend import Leaf, Reader
+from combinations.backend.arrays import Leaf, Reader
 from strategies.runtime import _context, _session
 from strategies.runtime._tensor import Tensor
 from strategies.runtime._values import PerReplica

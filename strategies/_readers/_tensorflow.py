@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from combinations.backend import Leaf, Reader
+from combinations.backend.arrays import Leaf, Reader
 from strategies._backends._tensorflow import _evaluation
 
 __tracebackhide__ = True

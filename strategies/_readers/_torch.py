@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from combinations.backend import Leaf, Reader
+from combinations.backend.arrays import Leaf, Reader
 from strategies import _torch_internals
 
 

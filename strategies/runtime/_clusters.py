@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from combinations import backend
+from combinations.backend import servers
 from strategies.runtime import _remote
 from strategies.runtime._errors import UnavailableError
 from strategies.runtime._tasks import TaskTable
@@ -26,7 +27,7 @@ class Processes:
     """The processes of one cluster. They end when nothing refers to them, or at exit."""
 
     def __init__(self, jobs: Mapping[str, int]) -> None:
-        self.cluster = backend.LocalCluster("numpy", jobs, _serve)
+        self.cluster = servers.LocalCluster("numpy", jobs, _serve)
         self.folder = self.cluster.folder
         self.names = [(job, index) for job, count in jobs.items() for index in range(count)]
         for each in self.tasks().values():

@@ -17,7 +17,8 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from combinations.backend import PeerWait, Task, ThreadState, WaitReader, add_wait_reader
+from combinations.backend import Task
+from combinations.backend.deadlocks import PeerWait, ThreadState, WaitReader, add_wait_reader
 from strategies.runtime import _channels
 from strategies.runtime._channels import Channel
 from strategies.runtime._collectives import RETURNED, TEST_ENDED, Contribution, Position

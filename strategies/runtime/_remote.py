@@ -5,13 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
+import pickle
 import socket
 import threading
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-from combinations import backend
+from combinations.backend import servers
 from strategies.runtime import _channels, _resources
 from strategies.runtime._channels import Channel
 from strategies.runtime._errors import UnavailableError
@@ -25,7 +26,7 @@ def pack(value: Any) -> bytes:
     """Pickles for another task, where variables arrive as references."""
     token = _resources.sending.set(True)
     try:
-        return backend.dumps(value)
+        return servers.dumps(value)
     finally:
         _resources.sending.reset(token)
 
@@ -78,7 +79,7 @@ class RemoteTask:
                 f"Task {self.label} is unavailable: its process has ended ({error})."
             ) from None
         self._idle.append(channel)
-        result, stack = backend.loads(reply)
+        result, stack = pickle.loads(reply)
         if stack:
             raise result from RemoteTraceback(f"In task {self.label}:\n{stack}")
         return result
@@ -101,12 +102,12 @@ def _shared(folder: str, job: str, index: int) -> RemoteTask:
 
 def _answer(request: bytes) -> bytes:
     try:
-        fn, args = backend.loads(request)
+        fn, args = pickle.loads(request)
         return pack((fn(*args), None))
     except BaseException as error:
         stack = traceback.format_exc()
         with contextlib.suppress(Exception):
-            backend.loads(reply := pack((error, stack)))
+            pickle.loads(reply := pack((error, stack)))
             return reply
         # The exception itself does not survive pickling.
         return pack((RuntimeError(f"{type(error).__name__}: {error}"), stack))

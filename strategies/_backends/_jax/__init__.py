@@ -18,7 +18,14 @@ from unittest import mock
 import jax
 
 from combinations import backend
-from combinations.backend import ClusterShape, OptimizerSpec, Task, Topology, UnsupportedError
+from combinations.backend import (
+    ClusterShape,
+    OptimizerSpec,
+    Task,
+    Topology,
+    UnsupportedError,
+    deadlocks,
+)
 from strategies._backends import _native, _versions
 
 _versions.require("JAX", jax.__version__, "0.6.2")
@@ -107,7 +114,7 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
             jax.config.update("jax_platforms", "cpu")
         if cpus := max(map(_devices.cpus_among, needs)):
             _devices.fix_cpus(max(cpus, self._programs_cpus))
-        backend.add_wait_reader(_waits.JaxWaitReader())
+        deadlocks.add_wait_reader(_waits.JaxWaitReader())
         leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
         address = leader.replace("localhost", "127.0.0.1")
         # gRPC would send even this address to a proxy that the environment names.

@@ -7,7 +7,7 @@ worker has: 30 s while it first connects to its peers, and after that 30 minutes
 import math
 from collections.abc import Sequence
 
-from combinations.backend import PeerWait, ThreadState
+from combinations.backend.deadlocks import PeerWait, ThreadState
 from strategies._backends._grpc_waits import GrpcReader
 
 _CALL = "a collective"

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from combinations import backend
-from combinations.backend import Task, Topology, UnsupportedError
+from combinations.backend import Task, Topology, UnsupportedError, deadlocks, servers
 from strategies._backends._tensorflow import _devices, _internals, _waits
 
 _PROTOCOL = "grpc"
@@ -34,7 +34,7 @@ def join(topology: Topology, simulated: bool, own: Task) -> None:
     if not topology.cluster.is_multi_process:
         return
     if topology.kind == "multi_worker":
-        backend.add_wait_reader(_waits.TensorFlowWaitReader())
+        deadlocks.add_wait_reader(_waits.TensorFlowWaitReader())
         multi_worker_strategy(topology, simulated)
         return
     # The strategy puts a replica on each GPU that a worker has.
@@ -42,7 +42,7 @@ def join(topology: Topology, simulated: bool, own: Task) -> None:
     if own.task_type != "chief":
         _serve(own)
     # gRPC backs off for a second if it finds a server missing.
-    backend.wait_for_peers(sum(map(len, own.cluster_spec.values())))
+    servers.wait_for_peers(sum(map(len, own.cluster_spec.values())))
     if own.task_type == "chief":
         with _internals.eager_mode():
             parameter_server_strategy(topology, simulated)
@@ -54,7 +54,7 @@ def _binding_port() -> Iterator[None]:
         yield
     except tf.errors.OpError as error:
         if "Could not start gRPC server" in error.message:
-            raise backend.PortTakenError(error.message) from None
+            raise servers.PortTakenError(error.message) from None
         raise
 
 
@@ -105,7 +105,7 @@ def multi_worker_strategy(topology: Topology, simulated: bool) -> Any:
     if not topology.merge_call:
         _internals.avoid_merge_call(strategy)
     # Each new strategy resets its server's collectives, and would drop an early call from a peer.
-    backend.wait_for_peers(own.worker_count)
+    servers.wait_for_peers(own.worker_count)
     return strategy
 
 

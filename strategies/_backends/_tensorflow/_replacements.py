@@ -17,12 +17,13 @@ import tensorflow as tf
 from absl import app
 
 import combinations
-from combinations import backend, multi_process_runner
+from combinations import multi_process_runner
+from combinations.backend import compat
 from strategies import strategy_combinations
 from strategies._backends._tensorflow import _devices, _internals, _settings
 
 # For `mode` and `tf_api_version`.
-_FRAMEWORK_HOOKS = backend.DEFAULT_HOOKS[:2]
+_FRAMEWORK_HOOKS = compat.DEFAULT_HOOKS[:2]
 
 # Ours for each of TensorFlow's fixtures, which a module imported before `install` may hold.
 _fixtures: dict[Any, Any] = {}
@@ -48,7 +49,7 @@ def _generate_with(*defaults: combinations.TestCombination) -> Callable[..., Any
         """Runs a test once for each combination, on the TensorFlow backend."""
         if isinstance(combinations, Iterable) and not isinstance(combinations, Mapping | str):
             combinations = map(_with_our_fixtures, combinations)
-        return backend.generate_on("tensorflow", combinations, test_combinations, defaults)
+        return compat.generate_on("tensorflow", combinations, test_combinations, defaults)
 
     return generate
 
@@ -95,7 +96,7 @@ def install() -> None:
         "distribute": {
             **core,
             **_public(strategy_combinations),
-            "generate": _generate_with(*backend.DEFAULT_HOOKS),
+            "generate": _generate_with(*compat.DEFAULT_HOOKS),
         },
         "runner": {**_public(multi_process_runner), "test_main": test_main},
         "util": {"main": main},
@@ -108,4 +109,4 @@ def install() -> None:
     _internals.allow_processes()
     # TensorFlow's MultiProcessPoolRunner hands pipes to our runner's workers.
     copyreg.pickle(connection.Connection, vars(connection)["reduce_connection"])
-    backend.set_start_up(in_workers=f"{__name__}:install")
+    compat.set_start_up(in_workers=f"{__name__}:install")

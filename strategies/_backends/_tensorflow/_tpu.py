@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 from absl import flags
 
-from combinations.backend import Topology, UnsupportedError, target_hardware
+from combinations.backend import Topology, UnsupportedError
+from combinations.backend.compat import target_hardware
 from strategies._backends._tensorflow import _internals
 
 # One replica, on core 0 of the chip at (0, 0, 0).

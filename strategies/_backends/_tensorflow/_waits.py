@@ -7,7 +7,7 @@ may have a timeout that cannot be seen from here.
 
 from collections.abc import Sequence
 
-from combinations.backend import PeerWait, ThreadState
+from combinations.backend.deadlocks import PeerWait, ThreadState
 from strategies._backends._grpc_waits import GrpcReader
 from strategies._backends._tensorflow import _internals
 

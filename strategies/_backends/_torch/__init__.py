@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from combinations import backend
-from combinations.backend import ClusterShape, OptimizerSpec, Task, Topology
+from combinations.backend import ClusterShape, OptimizerSpec, Task, Topology, deadlocks
 from strategies._backends import _native
 from strategies._backends._torch import (
     _alone,
@@ -78,7 +78,7 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
         torch.seed()
         # As torchrun does: a thread for each core in each rank would only contend.
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1))
-        backend.add_wait_reader(_waits.GlooReader())
+        deadlocks.add_wait_reader(_waits.GlooReader())
 
     def join_cluster(self, topology: Topology, simulated: bool, task: Task) -> None:
         if task.worker_count > 1:

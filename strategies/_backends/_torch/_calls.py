@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from combinations.backend import users_place
+from combinations.backend.deadlocks import users_place
 from strategies import _torch_internals
 from strategies._backends import _versions
 from strategies._backends._torch._ledger import Call, Ledger

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import torch
 import torch.distributed as dist
 
-from combinations.backend import PeerWait, ThreadState, WaitReader
+from combinations.backend.deadlocks import PeerWait, ThreadState, WaitReader
 from strategies import _torch_internals
 from strategies._backends._torch import _calls
 from strategies._backends._torch._ledger import Unanswered

@@ -2,7 +2,7 @@
 
 from absl.testing import absltest
 
-from combinations import backend
+from combinations.backend import compat
 from tests import frameworks
 
 tf = frameworks.need("tensorflow")
@@ -11,7 +11,7 @@ frameworks.need("strategies")
 
 class SeedTest(absltest.TestCase):
     def test_both_modes_draw_alike_and_the_old_seed_comes_back(self):
-        tensorflow = backend.load("tensorflow")
+        tensorflow = compat.load("tensorflow")
 
         def draws(seed, mode):
             with tensorflow.seeded(seed), tensorflow.mode(mode):

@@ -5,9 +5,9 @@ from unittest import mock
 
 from absl.testing import absltest, parameterized
 
-from combinations import backend
 from combinations._adapters import _registry
 from combinations._run import _requirements
+from combinations.backend import deadlocks
 from strategies import strategy_combinations as fixtures
 from tests import frameworks
 from tests.test_strategies import native
@@ -88,7 +88,7 @@ class GpuTest(parameterized.TestCase):
         )
 
     def test_a_rank_that_has_started_cuda_is_never_still(self):
-        thread = backend.ThreadState("gloo_tcp_loop", is_event_loop=True)
+        thread = deadlocks.ThreadState("gloo_tcp_loop", is_event_loop=True)
         self.assertTrue(_waits.GlooReader().is_background(thread))
         with mock.patch("torch.cuda.is_initialized", return_value=True):
             self.assertFalse(_waits.GlooReader().is_background(thread))

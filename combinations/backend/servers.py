@@ -12,13 +12,32 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from combinations._adapters import task
+from combinations._adapters.task import PortTakenError
 from combinations._run import _identity
+
+__all__ = ["LocalCluster", "PortTakenError", "dumps", "wait_for_peers"]
 
 _importing = threading.RLock()
 
 
+def _open(packed: Any) -> Any:
+    with _importing:  # Another thread must not find a module half loaded.
+        packed.import_modules()
+    return packed.open()
+
+
+class _SelfOpening:
+    """Unpickles as the value in its payload."""
+
+    def __init__(self, packed: Any) -> None:
+        self._packed = packed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open, (self._packed,)
+
+
 def dumps(value: Any) -> bytes:
-    """Pickles a value for another process of this run.
+    """Pickles a value for another process of this run, which reads it with `pickle.loads`.
 
     Args:
         value: Closures, local classes and what the test's module defines all work.
@@ -29,19 +48,7 @@ def dumps(value: Any) -> bytes:
     # may be a script with no guard, so what that defines goes by value.
     is_worker = sys.modules["__main__"].__name__ != "__main__"
     modules = ["__main__"] if is_worker else []
-    return pickle.dumps(payload.pack(value, modules, import_main=is_worker))
-
-
-def loads(data: bytes) -> Any:
-    """Returns a value again, after importing the modules that it needs.
-
-    Args:
-        data: What `dumps` returned.
-    """
-    packed = pickle.loads(data)
-    with _importing:  # Another thread must not find a module half loaded.
-        packed.import_modules()
-    return packed.open()
+    return pickle.dumps(_SelfOpening(payload.pack(value, modules, import_main=is_worker)))
 
 
 def wait_for_peers(count: int) -> None:

@@ -1,14 +1,20 @@
 """For an adapter that runs suites written for its framework's own test machinery."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from combinations._adapters import _choice
+from combinations._adapters._protocol import Backend, UnsupportedError
+from combinations._adapters._registry import load
 from combinations._collect import _generate
 from combinations._matrix._algebra import Matrix
 from combinations._report import rerun
-from combinations._run import _default_hooks
+from combinations._run import _default_hooks, _preflight
 from combinations._run._hooks import TestCombination
 from combinations._run._state import STATE
+
+__all__ = ["DEFAULT_HOOKS", "for_module", "generate_on", "load", "set_start_up", "target_hardware"]
 
 # The hooks that `generate` always has: for `mode`, for `tf_api_version`, and for distributions.
 DEFAULT_HOOKS: tuple[TestCombination, ...] = _default_hooks.DEFAULTS
@@ -53,3 +59,22 @@ def set_start_up(
         from combinations._workers.processes import group  # Slow, and seldom needed.
 
         group.server_for(preload[0], preload[1:])
+
+
+def for_module(name: str) -> list[Backend]:
+    """Returns the installed backends that the tests of a module get, unless they name their own.
+
+    Args:
+        name: The module's name in `sys.modules`.
+    """
+    chosen = _choice.named_by({})
+    backends = []
+    for each in [chosen] if chosen else _choice.imported_frameworks(name, None) or ["numpy"]:
+        with contextlib.suppress(UnsupportedError):  # Each case that needs it skips, and says so.
+            backends.append(load(each))
+    return backends
+
+
+def target_hardware() -> str | None:
+    """Returns "GPU" or "TPU" if this program is named as a Bazel target for that hardware."""
+    return _preflight.program_kind()

@@ -1,0 +1,9 @@
+"""For an adapter whose framework has arrays or containers that NumPy cannot read by itself.
+
+List a `Reader` in the entry-point group `combinations.readers`, under its framework's import name.
+"""
+
+from combinations._compare._api import read
+from combinations._compare._tree import Branch, Leaf, Reader
+
+__all__ = ["Branch", "Leaf", "Reader", "read"]
