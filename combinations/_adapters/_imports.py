@@ -1,12 +1,13 @@
 """Finds which packages a test uses, from the names that its module holds and its code."""
 
+import dataclasses
 import dis
 import functools
 import inspect
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from combinations._adapters import _keras
 
@@ -37,7 +38,8 @@ def _sources(module_names: Iterable[str]) -> Iterator[str]:
                 yield source
 
 
-class Imports(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Imports:
     """The modules that a test's own module, its class and that class's bases come from or hold."""
 
     modules: frozenset[str]
