@@ -125,7 +125,6 @@ TIMEOUT = Option("timeout", 300.0, _seconds, "The limit for one multi-process ca
 REPORT: Option[str | None] = Option(
     "report", None, _report_path, "Write a report of every case to this .html or .json file."
 )
-
 DEBUG: Option[int | None] = Option(
     "debug", None, _rank, "Give the terminal to the worker of this rank, for breakpoint() and pdb."
 )
@@ -140,8 +139,16 @@ LAUNCHED = Option(
 )
 
 OPTIONS: tuple[Option[Any], ...] = (
-    *(BACKEND, SIMULATE, REQUIRE, SELECT, TIMEOUT, REPORT),
-    *(DEBUG, FRESH, DIAGNOSE, LAUNCHED),
+    BACKEND,
+    SIMULATE,
+    REQUIRE,
+    SELECT,
+    TIMEOUT,
+    REPORT,
+    DEBUG,
+    FRESH,
+    DIAGNOSE,
+    LAUNCHED,
 )
 
 

@@ -34,7 +34,7 @@ class Launch:
         master: Where rank 0 is.
         job_id: The same in every rank, and likely to be another in any other launch.
         addresses: Each rank's, if the launcher gives them.
-        parameter_servers: How many of the ranks, the last ones, are those, if the launcher says.
+        parameter_servers: How many there are, if the launcher says. They are the last ranks.
     """
 
     launcher: str

@@ -244,7 +244,7 @@ class Generated:
             raise MisuseError(error) from None
         if self.between is not None:
             return self.between(*args, **kwargs)
-        return _enter.call_body(run, args[run.instance is not None :], kwargs)
+        return _enter.call_body(run, args if run.instance is None else args[1:], kwargs)
 
     def parametrize(self) -> None:
         """Makes this a pytest function, which needs no plugin to keep its cases."""

@@ -11,6 +11,7 @@ from combinations._compare import _distance, _joining, _patterns
 from combinations._compare._distance import Distance, Measurement, Precision
 from combinations._compare._joining import Holder, Key, Value, listed, on, times
 from combinations._compare._storage import Array
+from combinations._matrix import _words
 from combinations._report.record import Compared
 
 _MAX_LINES = 10
@@ -24,7 +25,7 @@ class _Copy:
     array: Array
     holders: list[Holder]
     distance: Distance | None = None
-    verdict: Measurement = _UNMEASURED
+    measurement: Measurement = _UNMEASURED
 
 
 def _distinct(copies: Mapping[Holder, Array]) -> list[_Copy]:
@@ -65,15 +66,17 @@ class ValueCheck:
         )
 
     def judge(self, size_in_test: float) -> None:
-        """Gives each copy its verdict, now that the size of the test's largest value is known."""
+        """Measures each copy, now that the size of the test's largest value is known."""
         self._size_in_test = size_in_test
         for path, (first, *others) in self._copies.items():
             for copy in (first, *others):
-                copy.verdict = self._verdict(copy.array, self._expected[path], copy.distance)
+                copy.measurement = self._measurement(
+                    copy.array, self._expected[path], copy.distance
+                )
             for copy in others:
-                verdict = self._verdict(copy.array, first.array, between_ranks=True)
-                if not verdict.passes:
-                    self._disagreements.setdefault(path, (copy, verdict))
+                measurement = self._measurement(copy.array, first.array, between_ranks=True)
+                if not measurement.passes:
+                    self._disagreements.setdefault(path, (copy, measurement))
 
     def _precision(self, actual: Array, expected: Array) -> Precision | None:
         own, theirs = _distance.precision_of(actual), _distance.precision_of(expected)
@@ -81,7 +84,7 @@ class ValueCheck:
             own = max(own, _distance.FLOAT32, key=lambda each: each.bits)
         return min(filter(None, [own, theirs]), key=lambda each: each.bits, default=None)
 
-    def _verdict(
+    def _measurement(
         self,
         actual: Array,
         expected: Array,
@@ -118,20 +121,20 @@ class ValueCheck:
         )
 
     @property
-    def _verdicts(self) -> list[Measurement]:
-        verdicts = [copy.verdict for copies in self._copies.values() for copy in copies]
-        verdicts += [verdict for _, verdict in self._disagreements.values()]
+    def _measurements(self) -> list[Measurement]:
+        measurements = [copy.measurement for copies in self._copies.values() for copy in copies]
+        measurements += [measurement for _, measurement in self._disagreements.values()]
         if self._expected.keys() != self.value.leaves.keys():
-            verdicts.append(_UNMEASURED)
-        return verdicts
+            measurements.append(_UNMEASURED)
+        return measurements
 
     @property
     def passes(self) -> bool:
-        return all(verdict.passes for verdict in self._verdicts)
+        return all(measurement.passes for measurement in self._measurements)
 
     def compared(self) -> Compared:
         """Returns its worst leaf, for the report."""
-        worst = max(self._verdicts, key=lambda verdict: verdict.badness)
+        worst = max(self._measurements, key=lambda measurement: measurement.badness)
         error = float(worst.error) if math.isfinite(worst.error) else None
         return Compared(self.value.label, error, min(worst.tolerance, np.finfo(float).max))
 
@@ -147,7 +150,7 @@ class ValueCheck:
         wrong = [
             path
             for path, copies in self._copies.items()
-            if path in self._disagreements or not all(copy.verdict.passes for copy in copies)
+            if path in self._disagreements or not all(copy.measurement.passes for copy in copies)
         ]
         shown = wrong[:_MAX_LINES]
         patterns = {path: self._pattern(path, replicas, with_patterns) for path in shown}
@@ -166,7 +169,7 @@ class ValueCheck:
         copies, expected = self._copies[path], self._expected[path]
 
         def matches(array: Array) -> bool:
-            return self._verdict(array, expected).passes
+            return self._measurement(array, expected).passes
 
         for word, is_bad in (("NaN", np.isnan), ("infinity", np.isinf)):
             suspects = [c for c in copies if c.distance and c.distance.non_finite == word]
@@ -179,7 +182,7 @@ class ValueCheck:
             cause = with_reference and _patterns.of_parts(parts, expected, matches)
             return f"The {who} disagree with each other{f': {cause}' if cause else ''}."
         first = copies[0]
-        if not with_reference or first.verdict.passes:
+        if not with_reference or first.measurement.passes:
             return ""
         if first.distance is None or first.distance.non_finite:
             return ""
@@ -192,27 +195,27 @@ class ValueCheck:
     def _line(self, path: str) -> str:
         copies, expected = self._copies[path], self._expected[path]
         name = f"{self.value.label}{path}"
-        if wrong := [copy for copy in copies if not copy.verdict.passes]:
-            worst = max(wrong, key=lambda copy: copy.verdict.badness)
+        if wrong := [copy for copy in copies if not copy.measurement.passes]:
+            worst = max(wrong, key=lambda copy: copy.measurement.badness)
             holders = (
                 sorted(holder for copy in wrong for holder in copy.holders)
                 if len(wrong) > 1
                 else wrong[0].holders
             )
-            return f"{name}{on(holders)}: {_describe(worst.array, expected, worst.verdict)}"
-        copy, verdict = self._disagreements[path]
+            return f"{name}{on(holders)}: {_describe(worst.array, expected, worst.measurement)}"
+        copy, measurement = self._disagreements[path]
         sides = f"{on(copy.holders)}, against that{on(copies[0].holders)}"
-        return f"{name}{sides}: {_describe(copy.array, copies[0].array, verdict)}"
+        return f"{name}{sides}: {_describe(copy.array, copies[0].array, measurement)}"
 
     def _advice(self, wrong: Sequence[str]) -> list[str]:
-        verdicts = [copy.verdict for path in wrong for copy in self._copies[path]]
+        measurements = [copy.measurement for path in wrong for copy in self._copies[path]]
         is_small = all(
-            verdict.measure in ("relative", "peak")
-            and verdict.tolerance < _distance.FLOAT16.tolerance
-            and verdict.error < 2.0 ** (1 - _distance.BFLOAT16.bits)
-            for verdict in verdicts
+            measurement.measure in ("relative", "peak")
+            and measurement.tolerance < _distance.FLOAT16.tolerance
+            and measurement.error < 2.0 ** (1 - _distance.BFLOAT16.bits)
+            for measurement in measurements
         )
-        if not verdicts or not is_small or self._disagreements:
+        if not measurements or not is_small or self._disagreements:
             return []
         return [
             "The error is small. If a step is meant to lose precision, as under autocast, give "
@@ -226,33 +229,33 @@ def _holds_float32(*arrays: Array) -> bool:
     return has_fractions and all(_distance.fits_in(each, _distance.FLOAT32) for each in arrays)
 
 
-def _describe(actual: Array, expected: Array, verdict: Measurement) -> str:
+def _describe(actual: Array, expected: Array, measurement: Measurement) -> str:
     if actual.shape != expected.shape:
         first, second = (
             "None" if _joining.is_none(a) else f"of shape {a.shape}" for a in (actual, expected)
         )
         return f"it is {first}, not {second}."
-    first, second = (_element(array, verdict.worst) for array in (actual, expected))
+    first, second = (_element(array, measurement.worst) for array in (actual, expected))
     if actual.dtype != expected.dtype and "object" not in (actual.dtype, expected.dtype):
         first, second = f"{first} ({actual.dtype})", f"{second} ({expected.dtype})"
-    index = [int(each) for each in np.unravel_index(verdict.worst, actual.shape)]
+    index = [int(each) for each in np.unravel_index(measurement.worst, actual.shape)]
     element = f"{f'element {index}' if index else 'it'} is {first}, not {second}"
-    limit = f"{verdict.error:.2g}, where {verdict.tolerance:.2g} is allowed"
-    if verdict.measure == "relative":
+    limit = f"{measurement.error:.2g}, where {measurement.tolerance:.2g} is allowed"
+    if measurement.measure == "relative":
         return f"{element}. The relative error is {limit}."
-    if verdict.measure == "peak":
+    if measurement.measure == "peak":
         return f"{element}. Relative to the largest element, that is {limit}."
-    if verdict.measure == "absolute":
+    if measurement.measure == "absolute":
         return f"{element}. The error is {limit}."
-    if verdict.measure == "count" and index:
-        return f"{element}. Of {actual.size:,} elements, {verdict.error:,} differ."
+    if measurement.measure == "count" and index:
+        return f"{element}. Of {actual.size:,} elements, {measurement.error:,} differ."
     return f"{element}."
 
 
 def _element(array: Array, index: int) -> str:
     item = array.read(index, index + 1)[0]
     text = repr(item.decode(errors="backslashreplace")) if isinstance(item, bytes) else str(item)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return _words.cut(text)
 
 
 def check(

@@ -316,5 +316,5 @@ def by_element(actual: Array, expected: Array, rtol: float, atol: float) -> Meas
         allowed = atol + rtol * np.abs(np.nan_to_num(_in_double(second), posinf=0, neginf=0))
         index = int(np.where(errors > 0, errors / allowed, 0).argmax())
         found = Measurement(float(errors[index]), float(allowed[index]), "absolute", start + index)
-        worst = max(worst, found, key=lambda verdict: verdict.badness)
+        worst = max(worst, found, key=lambda each: each.badness)
     return worst

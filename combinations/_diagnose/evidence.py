@@ -54,7 +54,7 @@ class Evidence:
 
     Attributes:
         rows: Each combination, by its number.
-        verdicts: How each ended.
+        trials: How each ended.
         tried: The same combinations, in the form that `Space.complete` takes.
         passed, failed, skipped: The runs that ended so.
         by_error: The runs that failed with each error.
@@ -62,27 +62,27 @@ class Evidence:
 
     def __init__(self) -> None:
         self.rows: list[Values] = []
-        self.verdicts: dict[Values, Trial] = {}
+        self.trials: dict[Values, Trial] = {}
         self.tried: set[frozenset[Value]] = set()
         self.passed = self.failed = self.skipped = 0
         self.by_error: dict[str, int] = collections.defaultdict(int)
         self._having: dict[Value, int] = collections.defaultdict(int)
 
-    def add(self, row: Values, verdict: Trial) -> None:
+    def add(self, row: Values, trial: Trial) -> None:
         """Records a combination that has not run before."""
         bit = 1 << len(self.rows)
         self.rows.append(row)
-        self.verdicts[row] = verdict
+        self.trials[row] = trial
         self.tried.add(frozenset(row))
         for value in row:
             self._having[value] |= bit
-        if verdict.status == "passed":
+        if trial.status == "passed":
             self.passed |= bit
-        elif verdict.status == "skipped":
+        elif trial.status == "skipped":
             self.skipped |= bit
         else:
             self.failed |= bit
-            self.by_error[verdict.error] |= bit
+            self.by_error[trial.error] |= bit
 
     def having(self, values: Iterable[Value], among: int) -> int:
         """Returns the runs of `among` that have all these values."""

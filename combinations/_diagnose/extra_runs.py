@@ -99,9 +99,9 @@ def _diagnose(
         if monotonic() > deadline:
             raise search.OutOfBudgetError(f"it had used its {MAX_MINUTES} minutes")
         runs += 1
-        verdict = _of_result(subject.run(_present(combination), space.marks(combination)))
-        progress(_SIGNS[verdict.status])
-        return verdict
+        trial = _of_result(subject.run(_present(combination), space.marks(combination)))
+        progress(_SIGNS[trial.status])
+        return trial
 
     commands = {frozenset(case.values.items()): case.rerun for case in reversed(test.cases)}
 

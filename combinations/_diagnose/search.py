@@ -151,8 +151,8 @@ class _Diagnoser:
 
     def diagnose(self, results: Iterable[tuple[Labels, Trial]]) -> Diagnosis:
         try:
-            for labels, verdict in results:
-                self._record(tuple((key, labels[key]) for key in self._planner.choices), verdict)
+            for labels, trial in results:
+                self._record(tuple((key, labels[key]) for key in self._planner.choices), trial)
             self._listed_failures = self._evidence.failed
             while self._narrow() or self._confirm() or self._unmask() or self._isolate():
                 self._revise()
@@ -194,10 +194,10 @@ class _Diagnoser:
                 self._try(row)
                 return True
         # A larger cause may give some of its failures another error, and is found later.
-        errors = [evidence.verdicts[failure].error]
+        errors = [evidence.trials[failure].error]
         if not overrides:
             alike = evidence.rows_of(evidence.having(likeliest, unexplained))
-            errors += [evidence.verdicts[row].error for row in alike][1:]
+            errors += [evidence.trials[row].error for row in alike][1:]
         self._adopted += 1
         self._causes.append(_Hypothesis(likeliest, max(errors, key=errors.count), overrides))
         return True
@@ -206,7 +206,7 @@ class _Diagnoser:
         """Returns the suspects of a failure, each with how likely it is to be the cause."""
         evidence = self._evidence
         cleared = self._cleared(overrides)
-        alike = self._unexplained() & evidence.by_error[evidence.verdicts[failure].error]
+        alike = self._unexplained() & evidence.by_error[evidence.trials[failure].error]
         common = failure
         for number in reversed(list(members(alike))):
             fewer = evidence.shared(common, 1 << number)
@@ -332,14 +332,14 @@ class _Diagnoser:
     def _repeat_failures(self) -> None:
         """Reruns failing cases, if too few extra runs have failed to rule out bad luck."""
         failures = itertools.cycle(self._evidence.rows_of(self._listed_failures))
-        repeated = sum(verdict.status == "failed" for verdict in self._extra)
+        repeated = sum(trial.status == "failed" for trial in self._extra)
         for row in itertools.islice(failures, max(0, _MIN_REPEATED_FAILURES - repeated)):
             self._rerun(row)
 
     def _repeat_a_pass(self) -> None:
         """Reruns a passing case, if no extra run has shown that the test can still pass."""
         evidence = self._evidence
-        if evidence.passed and all(verdict.status != "passed" for verdict in self._extra):
+        if evidence.passed and all(trial.status != "passed" for trial in self._extra):
             self._rerun(next(evidence.rows_of(evidence.passed)))
 
     def _revise(self) -> None:
@@ -393,24 +393,24 @@ class _Diagnoser:
             left &= ~evidence.having(best, left)
 
     def _try(self, row: Values) -> None:
-        verdict = self._run(dict(row))
-        self._extra.append(verdict)
-        self._record(row, verdict)
+        trial = self._run(dict(row))
+        self._extra.append(trial)
+        self._record(row, trial)
 
     def _rerun(self, row: Values) -> None:
         self._reruns[row] += 1
         self._try(row)
         if self._extra[-1].status == "skipped":
-            raise _FlakyError(Flake(dict(row), self._evidence.verdicts[row], self._extra[-1]))
+            raise _FlakyError(Flake(dict(row), self._evidence.trials[row], self._extra[-1]))
 
-    def _record(self, row: Values, verdict: Trial) -> None:
-        first = self._evidence.verdicts.get(row)
+    def _record(self, row: Values, trial: Trial) -> None:
+        first = self._evidence.trials.get(row)
         if first is None:
-            self._evidence.add(row, self._same_errors.get(verdict, verdict))
-        elif {first.status, verdict.status} == {"passed", "failed"}:
-            raise _FlakyError(Flake(dict(row), first, verdict))
-        elif first.status == verdict.status and verdict.error not in self._evidence.by_error:
-            self._same_errors[verdict] = first
+            self._evidence.add(row, self._same_errors.get(trial, trial))
+        elif {first.status, trial.status} == {"passed", "failed"}:
+            raise _FlakyError(Flake(dict(row), first, trial))
+        elif first.status == trial.status and trial.error not in self._evidence.by_error:
+            self._same_errors[trial] = first
 
     def _conclusions(self) -> list[Cause]:
         place = {v: n for n, v in enumerate(itertools.chain(*self._planner.choices.values()))}

@@ -18,6 +18,7 @@ from combinations._adapters._topology import ClusterShape
 from combinations._adapters.launcher import Address, Launch
 from combinations._adapters.task import Task
 from combinations._launched import rendezvous
+from combinations._matrix import _words
 from combinations._run import _identity, _stacks, _watchdog
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
@@ -44,7 +45,7 @@ class Farewell:
 
 
 class _Bystanders(waits.WaitReader):
-    """Has deadlock detection ignore the timeout's thread, and those that precede the tests."""
+    """Has deadlock detection ignore the timeout's thread, and any that began before the tests."""
 
     def __init__(self) -> None:
         frames = sys._current_frames()
@@ -108,9 +109,8 @@ class LaunchedJob:
         return found
 
     def _wait(self, topic: Hashable, seconds: float | None, excusing_ended: bool) -> None:
-        if (
-            seconds is None
-        ):  # Time for a reference that rank 0 runs, or a slow test of a rank's own.
+        if seconds is None:
+            # Time for a reference that rank 0 runs, or for a slow test that a rank runs alone.
             seconds = 2 * _options.TIMEOUT.value() + MARGIN_SECONDS
         late = self.link.wait(topic, seconds, lambda r: excusing_ended and r in self.farewells())
         for rank in late:
@@ -163,7 +163,7 @@ class LaunchedJob:
             for name in farewell.problems.keys() - own.problems.keys():
                 ranks_of.setdefault(name, []).append(rank)
         problems = {
-            f"{name}, on {rendezvous.named(ranks)}": farewells[ranks[0]].problems[name]
+            f"{name}, on {_words.ranks(ranks)}": farewells[ranks[0]].problems[name]
             for name, ranks in sorted(ranks_of.items())
         }
         for rank in sorted(self.link.lost.keys() - was_lost - farewells.keys()):

@@ -13,8 +13,8 @@ from typing import Any, cast
 
 from combinations._adapters._protocol import Launchers
 from combinations._adapters.task import Task
-from combinations._launched import rendezvous
 from combinations._launched.job import LaunchedJob
+from combinations._matrix import _words
 from combinations._run._stacks import OWN_THREAD
 from combinations._workers.deadlock import message, snapshot
 from combinations._workers.deadlock.snapshot import Snapshot
@@ -94,7 +94,7 @@ class Monitor:
 
     def _lost_rank(self) -> Exception | None:
         if gone := self._job.gone():
-            return RuntimeError(f"This rank was stopped, as {rendezvous.named(gone)} went away.")
+            return RuntimeError(f"This rank was stopped, as {_words.ranks(gone)} went away.")
         return None
 
     def _stuck(self) -> Exception | None:
@@ -102,7 +102,7 @@ class Monitor:
         if failed := [rank for rank, arrival in arrived.items() if arrival.has_failed]:
             self._peer_failed_at = min(self._peer_failed_at, now)
             if now - self._peer_failed_at > supervisor.TEAR_DOWN_SECONDS:
-                return RuntimeError(f"This rank was stopped, as {rendezvous.named(failed)} failed.")
+                return RuntimeError(f"This rank was stopped, as {_words.ranks(failed)} failed.")
         if now < self._next_look:
             return None
         self._next_look = now + _SECONDS_BETWEEN_LOOKS

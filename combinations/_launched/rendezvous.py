@@ -17,6 +17,7 @@ from combinations._adapters._protocol import Launchers, part_of
 from combinations._adapters.launcher import Address, Launch, joined
 from combinations._launched import link
 from combinations._launched.link import Link
+from combinations._matrix import _words
 
 __tracebackhide__ = True
 
@@ -46,12 +47,6 @@ def meet(launch: Launch) -> tuple[Link, list[str]]:
         ) from None
 
 
-def named(ranks: Iterable[int]) -> str:
-    """Returns "rank 1" or "ranks 1, 2 and 3"."""
-    *others, last = map(str, sorted(ranks))
-    return f"ranks {', '.join(others)} and {last}" if others else f"rank {last}"
-
-
 def family_of(ip: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in ip else socket.AF_INET
 
@@ -67,9 +62,9 @@ def _resolve(address: Address) -> str:
 
 def _never_arrived(launch: Launch, ranks: Iterable[int], where: str, seconds: float) -> str:
     return (
-        f"Of the {launch.count} ranks of {launch.launcher}, {named(ranks)} did not arrive {where} "
-        f"within {seconds:g} s ({_options.TIMEOUT.variable}). Check that every rank runs the same "
-        "command, with the same options, and that no firewall stands between the machines."
+        f"Of the {launch.count} ranks of {launch.launcher}, {_words.ranks(ranks)} did not arrive "
+        f"{where} within {seconds:g} s ({_options.TIMEOUT.variable}). Check that every rank runs "
+        "the same command, with the same options, and that no firewall stands between the machines."
     )
 
 

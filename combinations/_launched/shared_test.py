@@ -21,8 +21,9 @@ from combinations import _options
 from combinations._adapters._protocol import Clusters, Launchers, part_of
 from combinations._adapters._topology import ClusterShape
 from combinations._adapters.task import Task
-from combinations._launched import job, rendezvous
+from combinations._launched import job
 from combinations._launched.monitor import Monitor
+from combinations._matrix import _words
 from combinations._run import _identity, _outcome, _timeout, _watchdog
 from combinations._run._case import CaseRun, Watcher
 from combinations._run._outcome import Outcome
@@ -115,8 +116,8 @@ class SharedTest(Watcher):
         self._scopes, self._passed_over = scopes, passed_over
         self._outcomes: list[Outcome] = []
         self._has_entered = self._is_in_body = self._has_left_body = self._has_ended_step = False
-        # Set if the ranks are not all in this test, so that there is nothing more to meet for.
-        self._void: Verdicts | None = None
+        # The verdict, if the ranks are not all in this test. They then hold no more meetings in it.
+        self._early_verdict: Verdicts | None = None
         self._backend = Launchers()
         self._monitor: Monitor | None = None
         self._has_told_interruption = False
@@ -139,8 +140,8 @@ class SharedTest(Watcher):
             if not self._has_runner:
                 stack.callback(self.close)
             if self.is_shared and not self.enter(is_ready=True):
-                if self._void and not self._has_runner:
-                    self._void.whole.deliver()
+                if self._early_verdict and not self._has_runner:
+                    self._early_verdict.whole.deliver()
                 raise unittest.SkipTest(WAITS_FOR_PEER)
             if self._joins:
                 self._join(run)
@@ -164,12 +165,12 @@ class SharedTest(Watcher):
             self._job = job.current()
             seed = seeds.choose(None).case or 1
         except ValueError as error:
-            self._void, self.ends_run = Verdicts(Verdict("error", error)), True
+            self._early_verdict, self.ends_run = Verdicts(Verdict("error", error)), True
             return False
         joins = f"{self._joins.backend_name} {self._joins.cluster.jobs}" if self._joins else ""
         own = _AtStart(self._name, is_ready, joins, seed, self._scopes, self._passed_over)
         entries = self._gather_entries(own)
-        if self._void:
+        if self._early_verdict:
             return False
         self._meeting = self._job.next_meeting()
         self._barriers = itertools.count()
@@ -183,7 +184,7 @@ class SharedTest(Watcher):
             self._fail_all(
                 f"The ranks need different clusters ({told}). Give each the same options."
             )
-        return self._void is None
+        return self._early_verdict is None
 
     def _gather_entries(self, own: _AtStart) -> dict[int, _AtStart]:
         """Meets the others. A rank that has left out a class waits while they go through it."""
@@ -203,11 +204,11 @@ class SharedTest(Watcher):
                 for behind, entry in entries.items()
             }
             if excuses[rank]:
-                self._void = self._judge(excuses[rank], [])
+                self._early_verdict = self._judge(excuses[rank], [])
             elif any(excuses.values()):
                 continue
             elif absent:
-                self._void, self.ends_run = self._judge({}, absent), True
+                self._early_verdict, self.ends_run = self._judge({}, absent), True
             elif len(names := [each.name for each in entries.values()]) > names.count(own.name):
                 self._fail_all(
                     f"The ranks are in different tests: {', '.join(names)}. Give each the same "
@@ -216,7 +217,7 @@ class SharedTest(Watcher):
             return entries
 
     def _fail_all(self, message: str) -> None:
-        self._void = Verdicts(Verdict("error", RuntimeError(message)))
+        self._early_verdict = Verdicts(Verdict("error", RuntimeError(message)))
 
     def _join(self, run: CaseRun) -> None:
         placement, backend = self._joins, run.backend()
@@ -272,11 +273,11 @@ class SharedTest(Watcher):
                 if self._tell_interruption(outcome):
                     return
                 outcome = outcome._replace(caused_by_peer=True)
-            elif self._is_echo(error):
+            elif self._is_caused_by_peer(error):
                 outcome = outcome._replace(caused_by_peer=True)
         self._outcomes.append(outcome)
 
-    def _is_echo(self, error: BaseException) -> bool:
+    def _is_caused_by_peer(self, error: BaseException) -> bool:
         assert self._run is not None
         is_barrier = isinstance(error, threading.BrokenBarrierError)
         return is_barrier or part_of(self._run.backend(), Clusters).is_caused_by_peer(error)
@@ -397,7 +398,7 @@ class SharedTest(Watcher):
         link.discard(topic)
         if absent:
             raise threading.BrokenBarrierError(
-                f"{rendezvous.named(absent).capitalize()} did not reach this barrier. "
+                f"{_words.ranks(absent).capitalize()} did not reach this barrier. "
                 "Every rank must wait at it the same number of times."
             )
         return link.rank
@@ -413,12 +414,12 @@ class SharedTest(Watcher):
         """
         if not self._has_entered:
             self.enter(is_ready=False)
-        if self._void:
-            void, self._void = self._void, Verdicts(Verdict("pass"))
+        if self._early_verdict:
+            early, self._early_verdict = self._early_verdict, Verdicts(Verdict("pass"))
             own = [each for each in self._take_outcomes() if each.is_problem]
-            if own and not void.whole.is_problem:
+            if own and not early.whole.is_problem:
                 return Verdicts(Verdict(own[0].kind, _outcome.rebuild(own[0], own[0].trace)))
-            return void
+            return early
         has_failed = any(each.is_problem and not each.subtest for each in self._outcomes)
         left_early = any(each.ends_test for each in self._outcomes)
         if not is_set_up and not self._has_left_body:
@@ -430,7 +431,7 @@ class SharedTest(Watcher):
         absent = sorted(set(range(self._job.launch.count)) - outcomes.keys())
         verdicts = self._judge(outcomes, absent)
         if absent:
-            self._void, self.ends_run = Verdicts(Verdict("pass")), True
+            self._early_verdict, self.ends_run = Verdicts(Verdict("pass")), True
             return verdicts
         if not _options.LAUNCHED.value():
             return self._from_own_side(verdicts, outcomes[self._job.launch.rank])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from combinations._matrix import _order, _select_syntax, _text
+from combinations._matrix import _order, _select_syntax, _text, _words
 from combinations._matrix._values import NamedObject
 
 _MAX_LENGTH = 80
@@ -46,7 +46,7 @@ def _readable(value: Any, line: str) -> str:
 
 
 def _cut(line: str) -> str:
-    return line if len(line) <= _MAX_LENGTH else line[: _MAX_LENGTH - 3] + "..."
+    return _words.cut(line, _MAX_LENGTH)
 
 
 def _selectable(line: str) -> str:

@@ -6,13 +6,12 @@ import sys
 import zlib
 from typing import Any, NamedTuple
 
-from combinations._matrix import _values
+from combinations._matrix import _values, _words
 
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|, |[^'",:(){}<>\[\]]+|.""", re.DOTALL)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ADDRESS = re.compile(r"(?: at)? ?\b0[xX][0-9a-fA-F]{6,}")
 _MOCK_ID = re.compile(r" id='\d+'(?=>)")
-_BRIEF_LENGTH = 80
 _MAX_HASHED = 1_000_000
 
 
@@ -117,4 +116,4 @@ def brief(value: Any) -> str:
     """Returns one short line that shows `value` to a reader."""
     text = stable(value)
     line = repr(text) if type(value) is str else " ".join(without_addresses(text).split())
-    return line if len(line) <= _BRIEF_LENGTH else line[: _BRIEF_LENGTH - 3] + "..."
+    return _words.cut(line)

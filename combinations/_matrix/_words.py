@@ -1,4 +1,4 @@
-"""Lists, as messages write them."""
+"""Lists, counts and long texts, as messages write them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,6 +18,11 @@ def numbered(noun: str, numbers: Sequence[object]) -> list[str]:
     return [f"{noun}s {numbers[0]}", *map(str, numbers[1:])]
 
 
+def ranks(numbers: Iterable[int]) -> str:
+    """Returns "rank 1" or "ranks 1, 2 and 3"."""
+    return listed(numbered("rank", sorted(numbers)))
+
+
 def spanned(noun: str, numbers: Iterable[int]) -> str:
     """Returns "rank 2", "ranks 0-3" or "ranks 0, 2-3"."""
     ordered = sorted(set(numbers))
@@ -25,3 +30,21 @@ def spanned(noun: str, numbers: Iterable[int]) -> str:
     lasts = [each for each in ordered if each + 1 not in ordered]
     spans = (str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
     return f"{noun if len(ordered) == 1 else noun + 's'} {', '.join(spans)}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns "1 case" or "1,200 cases"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def cut(text: str, length: int = 80) -> str:
+    """Returns a text that ends in "..." if it was longer than `length`."""
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def without_middle(text: str, length: int) -> str:
+    """Returns a text that keeps only its two ends if it was longer than `length`."""
+    if len(text) <= length:
+        return text
+    half = length // 2
+    return f"{text[:half]}\n[{len(text) - length:,} characters left out]\n{text[-half:]}"

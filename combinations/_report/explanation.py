@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from combinations._matrix import _words
 from combinations._report import causes, error_kind
 from combinations._report.causes import Cause, Explanation, Search
 from combinations._report.record import FAILURES, CaseRecord
@@ -41,8 +42,10 @@ def _explain(cases: Sequence[CaseRecord]) -> tuple[str | None, bool]:
     if not failures:
         return None, False
     if not passes:
-        failed = "1 case failed" if count == 1 else f"{count:,} cases failed"
-        return f"{failed} and none passed, so no value stands out", False
+        return (
+            f"{_words.counted(count, 'case')} failed and none passed, so no value stands out",
+            False,
+        )
     search = Search(failures, passes)
     its_failures = "its failure" if count == 1 else f"its {count:,} failures"
     try:
@@ -54,7 +57,7 @@ def _explain(cases: Sequence[CaseRecord]) -> tuple[str | None, bool]:
         readable = []  # One that reads well is no more likely than its equals.
     equals = len(found)
     if not readable:
-        readable = [[(_words(box), count)] for box in search.boxes()]
+        readable = [[(_as_text(box), count)] for box in search.boxes()]
         equals = len(readable)
     if equals > 1:
         how_many = f"{equals} or more" if equals == causes.MAX_EXPLANATIONS else equals
@@ -75,7 +78,7 @@ def _explain(cases: Sequence[CaseRecord]) -> tuple[str | None, bool]:
     if cause := search.dominant():
         return (
             f"{search.having(cause).bit_count():,} of {count:,} failures have "
-            f"{_words(_box(cause, search))}; no small set of values explains the rest"
+            f"{_as_text(_box(cause, search))}; no small set of values explains the rest"
         ), True
     return f"no small set of values explains {its_failures}", True
 
@@ -105,10 +108,12 @@ def _groups(explanation: Explanation, search: Search) -> list[tuple[str, int]]:
                 box, cases = {**box, key: earlier[key] + box[key]}, cases | more
             joined[others] = (box, cases)
         groups = list(joined.values())
-    return sorted(((_words(box), cases.bit_count()) for box, cases in groups), key=lambda g: -g[1])
+    return sorted(
+        ((_as_text(box), cases.bit_count()) for box, cases in groups), key=lambda g: -g[1]
+    )
 
 
-def _words(box: Box) -> str:
+def _as_text(box: Box) -> str:
     return ", ".join(_choice(key, labels) for key, labels in box.items())
 
 

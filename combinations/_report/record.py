@@ -11,13 +11,17 @@ import typing
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
+from combinations._matrix import _words
+
 FORMAT = "strategy-combinations-report"
 VERSION = 1
 
-Outcome = Literal["error", "failed", "unexpected_success", "expected_failure", "skipped", "passed"]
-WORST_FIRST: tuple[Outcome, ...] = typing.get_args(Outcome)
-FAILURES: tuple[Outcome, ...] = ("error", "failed")
-BAD: tuple[Outcome, ...] = (*FAILURES, "unexpected_success")
+OutcomeName = Literal[
+    "error", "failed", "unexpected_success", "expected_failure", "skipped", "passed"
+]
+WORST_FIRST: tuple[OutcomeName, ...] = typing.get_args(OutcomeName)
+FAILURES: tuple[OutcomeName, ...] = ("error", "failed")
+BAD: tuple[OutcomeName, ...] = (*FAILURES, "unexpected_success")
 
 _MAX_TEXT = 50_000
 
@@ -32,7 +36,7 @@ class Event:
         text: The traceback, or the reason.
     """
 
-    outcome: Outcome
+    outcome: OutcomeName
     where: str
     text: str
 
@@ -74,7 +78,7 @@ class CaseRecord:
     name: str
     position: int
     values: dict[str, str]
-    outcome: Outcome
+    outcome: OutcomeName
     seconds: float
     backend: str | None
     simulated: bool
@@ -150,15 +154,12 @@ class Report:
         return (case for test in self.tests for case in test.cases)
 
 
-def event(outcome: Outcome, where: str, text: str) -> Event:
+def event(outcome: OutcomeName, where: str, text: str) -> Event:
     """Returns an event, without the middle of a huge text."""
-    if (excess := len(text) - _MAX_TEXT) > 0:
-        half = _MAX_TEXT // 2
-        text = f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
-    return Event(outcome, where, text.rstrip())
+    return Event(outcome, where, _words.without_middle(text, _MAX_TEXT).rstrip())
 
 
-def worst(events: Iterable[Event]) -> Outcome:
+def worst(events: Iterable[Event]) -> OutcomeName:
     return min((each.outcome for each in events), key=WORST_FIRST.index, default="passed")
 
 

@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from combinations._matrix import _labels
-from combinations._report.record import BAD, CaseRecord, Outcome, Report, TestRecord
+from combinations._matrix import _labels, _words
+from combinations._report.record import BAD, CaseRecord, OutcomeName, Report, TestRecord
 
-_WORDS: dict[Outcome, tuple[str, str]] = {
+_WORDS: dict[OutcomeName, tuple[str, str]] = {
     "passed": ("passed", "passed"),
     "failed": ("failed", "failed"),
     "error": ("error", "errors"),
@@ -18,15 +18,19 @@ _MAX_LISTED = 10
 _MAX_REASON = 300
 
 
-def counts(outcomes: Iterable[Outcome]) -> str:
+def counts(outcomes: Iterable[OutcomeName]) -> str:
     counted = collections.Counter(outcomes)
-    return ", ".join(f"{n:,} {_WORDS[each][n != 1]}" for each in _WORDS if (n := counted[each]))
+    return ", ".join(
+        f"{count:,} {one if count == 1 else many}"
+        for outcome, (one, many) in _WORDS.items()
+        if (count := counted[outcome])
+    )
 
 
 def headline(
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[OutcomeName],
     backends: Iterable[str | None],
-    simulated: Sequence[Outcome],
+    simulated: Sequence[OutcomeName],
     own_references: int = 0,
 ) -> str:
     """Returns the first line.
@@ -37,7 +41,7 @@ def headline(
         simulated: The outcome of each case that ran on simulated devices.
         own_references: How many cases were their own reference.
     """
-    total = "1 case" if len(outcomes) == 1 else f"{len(outcomes):,} cases"
+    total = _words.counted(len(outcomes), "case")
     line = f"{total}: {counts(outcomes)}." if outcomes else f"{total}."
     if simulated:
         line += f" Of these, on simulated devices: {counts(simulated)}."

@@ -25,7 +25,7 @@ class NamedDistribution:
         num_workers: The workers of its cluster, the chief not counted.
         num_ps: The parameter servers of its cluster.
         share_gpu: If false, and there are enough cards, each worker sees its own.
-        pool_runner_fn: Gives `runner` its value. Cases run on the library's own pool.
+        pool_runner_fn: Gives `runner` its value. It is never used to run a case.
         no_xla: Whether it skips when TensorFlow is built for XLA tests.
     """
 

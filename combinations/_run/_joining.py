@@ -7,6 +7,7 @@ from combinations import _options
 from combinations._adapters._protocol import Launchers, UnsupportedError
 from combinations._adapters._topology import ClusterShape, Topology
 from combinations._adapters.launcher import Launch
+from combinations._matrix import _words
 from combinations._run._case import CaseRun
 
 __tracebackhide__ = True
@@ -31,7 +32,7 @@ def check_fit(launch: Launch, run: CaseRun, cluster: ClusterShape, is_fixtures: 
     needed = sum(cluster.jobs.values())
     if needed != launch.count:
         started = "describes" if launch.addresses else "started"
-        ranks = "1 rank" if needed == 1 else f"{needed} ranks"
+        ranks = _words.counted(needed, "rank")
         raise unittest.SkipTest(f"Needs {ranks}, and {launch.launcher} {started} {launch.count}.")
     if launch.parameter_servers not in (None, cluster.num_ps):
         raise unittest.SkipTest(

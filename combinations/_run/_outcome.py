@@ -6,6 +6,7 @@ import unittest
 from typing import Any, Literal, NamedTuple
 
 from combinations._adapters import task
+from combinations._matrix import _words
 from combinations._run import _stacks
 
 # "expected" is unittest's expected failure, and "xfail" is pytest's.
@@ -76,10 +77,7 @@ class Outcome(NamedTuple):
 
 def shorten(text: str) -> str:
     """Returns a text without its middle, if it is huge."""
-    if len(text) <= _MAX_TEXT:
-        return text
-    half = _MAX_TEXT // 2
-    return f"{text[:half]}\n[{len(text) - _MAX_TEXT:,} characters left out]\n{text[-half:]}"
+    return _words.without_middle(text, _MAX_TEXT)
 
 
 def kind_of(error: BaseException, failure_type: Any = AssertionError) -> Status:

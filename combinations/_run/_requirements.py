@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from combinations._adapters import launcher
 from combinations._adapters._protocol import Backend, Clusters, Devices, UnsupportedError, part_of
 from combinations._adapters._topology import ClusterShape, Topology
+from combinations._matrix import _words
 from combinations._run._distribution import NamedDistribution, cluster_of, distributions_in
 
 _REQUIRED_KEYS = ("required_gpus", "required_physical_gpus", "required_tpu", "required_tpus")
@@ -43,8 +44,7 @@ class Hardware(NamedTuple):
         devices = part_of(backend, Devices)
         for needed, physical in ((self.physical_gpus, True), (self.gpus, False)):
             if needed and (found := devices.gpu_count(physical)) < needed:
-                noun = "physical GPU" if physical else "GPU"
-                what = f"{needed} {noun}" if needed == 1 else f"{needed} {noun}s"
+                what = _words.counted(needed, "physical GPU" if physical else "GPU")
                 return Lack("gpu", f"Needs {what}; the {backend.name} backend has {found}.")
         if (self.tpu or self.cloud_tpu) and not devices.has_tpu(self.cloud_tpu):
             what = "a Cloud TPU, named by the tpu flag" if self.cloud_tpu else "a local TPU"
@@ -99,9 +99,9 @@ def of_keys(values: Mapping[str, Any]) -> Hardware:
     if counts["required_gpus"] and counts["required_physical_gpus"]:
         raise ValueError("Both required_gpus and required_physical_gpus are given. Keep one.")
     asked = [key for key, count in counts.items() if count]
-    for distribution in distributions_in(values).values() if asked else ():
+    if asked and (distributions := list(distributions_in(values).values())):
         raise ValueError(
-            f"{asked[0]} is given beside the NamedDistribution {distribution!r}, "
+            f"{asked[0]} is given beside the NamedDistribution {distributions[0]!r}, "
             f"which states its own needs. Drop {asked[0]} from combine()."
         )
     return Hardware(

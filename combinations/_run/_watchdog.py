@@ -121,8 +121,9 @@ class _Watchdog:
 
     def _describe(self, own_frame: FrameType | None) -> str:
         names = {t.ident: t.name for t in threading.enumerate() if t.name != _stacks.OWN_THREAD}
-        frames = {self._thread: own_frame, **sys._current_frames()}
-        frames[self._thread] = own_frame  # Without the signal handler's frames.
+        others = sys._current_frames()
+        others.pop(self._thread, None)  # `own_frame` has none of the signal handler's frames.
+        frames = {self._thread: own_frame, **others}
         sections = [
             f"Stack of {names[ident]} (most recent call last):\n"
             + _stacks.format_stack([*map(_stacks.describe, _stacks.walk(frame))])

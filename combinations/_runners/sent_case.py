@@ -34,7 +34,10 @@ class _SentValue(NamedTuple):
 
 
 class SentCase(NamedTuple):
-    """The carrier's test and suffix, and its values if the worker's own may not do."""
+    """Names the listed case that a worker is to call, which `variants` calls the carrier.
+
+    `values` is None if the worker's own copy of that case is sure to have the same ones.
+    """
 
     test_name: str
     suffix: str
@@ -90,7 +93,7 @@ def _digest(packed: Payload) -> bytes:
 
 
 def _may_differ(value: Any) -> bool:
-    """A case's name vouches for a number or a short text, but not for an array or a NamedObject."""
+    """Returns whether a worker's case of this name may have another value, as with an array."""
     if (
         value is None
         or type(value) in (bool, int, float, str)

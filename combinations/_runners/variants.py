@@ -1,4 +1,4 @@
-"""Makes a case of any combination of a test's values, and describes one to a worker.
+"""Makes a case of any combination of a test's values, whether or not its matrix lists it.
 
 A runner can only call the cases that the matrix lists. So another combination travels on a listed
 case, its carrier: it has the carrier's name and decorators, and values of its own.

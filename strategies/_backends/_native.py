@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from combinations import backend
-from combinations.backend import OptimizerSpec, Topology, UnsupportedError
+from combinations.backend import OptimizerSpec, Task, Topology, UnsupportedError
 from device import DeviceSpec
 from strategies._shared_types import ClusterResolver, ReduceOp, ValueContext, choose
 
@@ -39,6 +39,11 @@ def placed(topology: Topology, simulated: bool) -> list[tuple[str, int]]:
     if simulated:
         return [("cpu", index) for index in range(len(specs))]
     return [(str(spec.device_type).lower(), spec.device_index or 0) for spec in specs]
+
+
+def leader_address(task: Task) -> str:
+    """Returns the "host:port" of rank 0."""
+    return (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
 
 
 class Strategy(abc.ABC):

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from combinations._report import record
-from combinations._report.record import CaseRecord, Event, Outcome, Report, TestRecord
+from combinations._report.record import CaseRecord, Event, OutcomeName, Report, TestRecord
 from combinations._run._state import STATE
 from combinations._runners import ending
 from combinations._runners.for_pytest import pytest_cases
@@ -193,7 +193,7 @@ def _event(report: pytest.TestReport) -> Event | None:
     where = "" if report.when == "call" else str(report.when).strip("?")
     if _is_subtest(report):
         where = f"subTest {str(report.head_line).partition(' ')[2]}"
-    outcome: Outcome
+    outcome: OutcomeName
     if report.failed:
         outcome = "error" if report.when in ("setup", "teardown") else "failed"
         return record.event(outcome, where, report.longreprtext)

@@ -18,7 +18,7 @@ from combinations._adapters import launcher, task
 from combinations._matrix._labels import Labels
 from combinations._matrix._select import Selection
 from combinations._report import record, rerun, summary
-from combinations._report.record import CaseRecord, Event, Outcome, Report, TestRecord
+from combinations._report.record import CaseRecord, Event, OutcomeName, Report, TestRecord
 from combinations._run import _preflight, _stacks
 from combinations._run._case import Case, CaseRun
 from combinations._run._state import STATE
@@ -218,12 +218,12 @@ class Listener:
             failed = issubclass(err[0], test.failureException)
             self._on_exception("failed" if failed else "error", subtest, err)
 
-    def _on_exception(self, outcome: Outcome, test: Any, err: Any) -> None:
+    def _on_exception(self, outcome: OutcomeName, test: Any, err: Any) -> None:
         self._add(outcome, test, "".join(_stacks.printable(err[1]).format()))
         if outcome in record.FAILURES and self._current is not None:
             self._errors.setdefault(len(self._cases), ending.kind_of(err[1]))
 
-    def _add(self, outcome: Outcome, test: Any, text: str) -> None:
+    def _add(self, outcome: OutcomeName, test: Any, text: str) -> None:
         current = self._current
         if current is not None and current in (test, getattr(test, "test_case", None)):
             where = "" if test is current else f"subTest{test.id().removeprefix(current.id())}"
@@ -275,7 +275,7 @@ class Listener:
         if not (self._cases or notes) or launcher.is_silent():
             return []
         facts = self._facts.values()
-        passes: list[Outcome] = ["passed"]
+        passes: list[OutcomeName] = ["passed"]
         line = summary.headline(
             passes * len(self._cases),
             (each["backend"] for each in facts),

@@ -16,6 +16,8 @@ import unittest
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from combinations._run import _stacks
+
 __tracebackhide__ = True
 
 # How long processes that nobody joins get to fail, so that a prompt failure is never missed.
@@ -57,9 +59,8 @@ def _callers() -> Iterator[types.FrameType]:
     Tasks can be started from any test, so the stack is the only place to find it.
     """
     main = sys._current_frames().get(threading.main_thread().ident or 0)
-    for innermost in (sys._getframe(), main):
-        if innermost is not None:
-            yield from (frame for frame, _ in traceback.walk_stack(innermost))
+    yield from _stacks.walk(sys._getframe())
+    yield from _stacks.walk(main)
 
 
 def _cleanup_adder(frame: types.FrameType) -> Any:

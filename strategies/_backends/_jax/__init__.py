@@ -5,6 +5,7 @@ _strategy     runs a function on each device of the mesh
 _rows         the compiled operations that the strategy is made of
 _optimizers   the optax counterparts
 _launched     leaves a cluster and interrupts collectives, under a launcher
+_waits        tells deadlock detection of a pending collective
 _internals    every private name of JAX that these use
 """
 
@@ -115,8 +116,7 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         if cpus := max(map(_devices.cpus_among, needs)):
             _devices.fix_cpus(max(cpus, self._programs_cpus))
         deadlocks.add_wait_reader(_waits.JaxWaitReader())
-        leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
-        address = leader.replace("localhost", "127.0.0.1")
+        address = _native.leader_address(task).replace("localhost", "127.0.0.1")
         # gRPC would send even this address to a proxy that the environment names.
         direct = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         with mock.patch.dict(os.environ, direct, clear=True):

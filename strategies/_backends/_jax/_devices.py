@@ -1,4 +1,4 @@
-"""Finds JAX's devices. It fixes them when it starts, so all but the look-ups avoid starting it."""
+"""Counts and reserves devices without starting JAX, which fixes them when it starts."""
 
 import contextlib
 import functools
@@ -63,7 +63,7 @@ def accelerator_count(platform: str) -> int:
 
 @functools.cache
 def _count_in_child(platform: str, allowed: str) -> "subprocess.CompletedProcess[str]":
-    """To ask starts JAX, so a child asks."""
+    """Counts devices in a child process, since to count them here would start JAX."""
     variables = {
         "JAX_PLATFORMS": allowed,
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",

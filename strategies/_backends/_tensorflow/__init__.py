@@ -3,9 +3,9 @@
 _devices      virtual devices, and the restart when they are asked for too late
 _settings     what workers take over from the main process
 _clusters     multi-worker and parameter-server strategies
-_launched     changes clusters, under a launcher
 _tpu          TPU strategies
 _evaluation   modes, sessions and values
+_waits        tells deadlock detection of a pending collective
 _replacements what `tensorflow_compat` installs
 _internals    every private name of TensorFlow that these use
 """
@@ -30,7 +30,6 @@ from strategies._backends._tensorflow import (
     _devices,
     _evaluation,
     _internals,
-    _launched,
     _settings,
     _tpu,
 )
@@ -141,7 +140,7 @@ class TensorFlowBackend(
     ) -> None:
         _clusters.stop_coordinators()
         if is_new:
-            _launched.join(topology, simulated, task)
+            _clusters.rejoin(topology, simulated, task)
 
     def interrupt(self) -> None:
         _internals.abort_collectives("The other ranks will not join this collective.")
@@ -172,7 +171,8 @@ class TensorFlowBackend(
         devices = _devices.of_topology(topology, simulated)
         if topology.kind == "mirrored":
             _internals.use_new_collective_keys()
-        kind = _LOCAL_CLASSES[topology.kind][self.v2_enabled()]
+        v1_class, v2_class = _LOCAL_CLASSES[topology.kind]
+        kind = v2_class if self.v2_enabled() else v1_class
         strategy = kind(devices[0] if topology.kind == "one_device" else devices)
         if not topology.merge_call:
             _internals.avoid_merge_call(strategy)

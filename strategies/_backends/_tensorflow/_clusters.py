@@ -1,4 +1,4 @@
-"""Multi-worker and parameter-server strategies, in the pool's processes."""
+"""Multi-worker and parameter-server strategies, in workers or in a launcher's processes."""
 
 import contextlib
 import itertools
@@ -46,6 +46,14 @@ def join(topology: Topology, simulated: bool, own: Task) -> None:
     if own.task_type == "chief":
         with _internals.eager_mode():
             parameter_server_strategy(topology, simulated)
+
+
+def rejoin(topology: Topology, simulated: bool, own: Task) -> None:
+    """`join`, for a launcher's process. Its context is replaced if it is too late for a cluster."""
+    if _internals.has_started() or _internals.is_in_cluster():
+        _internals.restart()
+        _internals.forget_cluster()
+    join(topology, simulated, own)
 
 
 @contextlib.contextmanager

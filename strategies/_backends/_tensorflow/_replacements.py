@@ -25,7 +25,7 @@ from strategies._backends._tensorflow import _devices, _internals, _settings
 # For `mode` and `tf_api_version`.
 _FRAMEWORK_HOOKS = compat.DEFAULT_HOOKS[:2]
 
-# Ours for each of TensorFlow's fixtures, which a module imported before `install` may hold.
+# Maps TensorFlow's fixtures to ours. A module imported before `install` may still hold theirs.
 _fixtures: dict[Any, Any] = {}
 
 

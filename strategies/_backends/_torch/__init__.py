@@ -1,4 +1,17 @@
-"""The PyTorch backend: each replica is a rank of the default process group."""
+"""The PyTorch backend: each replica is a rank of the default process group.
+
+_ranks        each rank's device, transport and variables
+_world        a default group that lasts from case to case
+_workers      that group in this library's workers; `_launched` in a launcher's
+_alone        the group of a fixture with one replica
+_strategy     the strategy; `_mesh` is its mesh
+_calls        enters each collective in the `_ledger` that all ranks share
+_waits        tells deadlock detection of a pending call
+_compiler     guesses whether workers will import the compiler
+_optimizers   the `torch.optim` counterparts
+
+PyTorch's private names are in `strategies._torch_internals`.
+"""
 
 import contextlib
 import os
@@ -11,7 +24,11 @@ import torch.distributed as dist
 
 from combinations import backend
 from combinations.backend import ClusterShape, OptimizerSpec, Task, Topology, deadlocks
-from strategies._backends import _native
+from strategies._backends import _native, _versions
+
+_versions.require("PyTorch", torch.__version__, "2.8")
+
+# ruff: noqa: E402
 from strategies._backends._torch import (
     _alone,
     _calls,
@@ -51,7 +68,7 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
             return None
         # Every rank sees every card, as under torchrun, and is told which is its own.
         has_chief = topology.cluster.has_chief
-        return ClusterShape(has_chief, count - has_chief)
+        return ClusterShape(has_chief, count - 1 if has_chief else count)
 
     def preload(self) -> Sequence[str]:
         # The compiler may look for CUDA, which a process that forks must not start.

@@ -11,16 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from combinations.backend.deadlocks import users_place
 from strategies import _torch_internals
-from strategies._backends import _versions
 from strategies._backends._torch._ledger import Call, Ledger
 from strategies._torch_internals import Arguments
-
-_versions.require("PyTorch", torch.__version__, "2.8")
 
 __tracebackhide__ = True
 

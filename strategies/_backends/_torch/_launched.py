@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from combinations import backend
 from combinations.backend import Task
+from strategies._backends import _native
 from strategies._backends._torch import _calls, _world
 from strategies._backends._torch._ranks import RUN_ID, Rank
 
@@ -17,7 +18,7 @@ __tracebackhide__ = True
 
 _has_had_case = False
 _joined: _world.World | None = None
-# The same, while a case uses it. A group that the program has started itself is left alone.
+# `_joined`, while it is the default group. One that the program started is left alone.
 _in_use: _world.World | None = None
 # Kept, since without an agent's store it is rank 0's own, and a peer may not have read it yet.
 _torchruns_store: Any = None
@@ -59,8 +60,7 @@ def broadcast(value: str | None, seconds: float) -> str:
 
 def _new_store(rank: Rank, task: Task, timeout: datetime.timedelta) -> Any:
     """MASTER_PORT stays free, for a test that starts a group of its own."""
-    leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
-    host, _, port = leader.rpartition(":")
+    host, _, port = _native.leader_address(task).rpartition(":")
     address = (host.strip("[]"), int(port))
     if rank.index:
         return dist.TCPStore(*address, timeout=timeout)

@@ -5,6 +5,7 @@ import os
 import torch.distributed as dist
 
 from combinations.backend import Task
+from strategies._backends import _native
 from strategies._backends._torch import _calls, _mesh, _ranks, _world
 from strategies._backends._torch._ledger import FileJournal
 from strategies._backends._torch._ranks import Rank
@@ -18,8 +19,7 @@ _is_in_case = False
 
 def join(rank: Rank, task: Task) -> None:
     global _joined, _master_port
-    leader = (task.cluster_spec.get("chief") or task.cluster_spec["worker"])[0]
-    _master_port = int(leader.rpartition(":")[2])
+    _master_port = int(_native.leader_address(task).rpartition(":")[2])
     os.environ.update(_ranks.variables(rank, _master_port))
     # A file, since a TCPStore listens on every interface.
     store = dist.FileStore(os.path.join(task.folder, "store"))

@@ -93,7 +93,7 @@ class World:
 
 
 def has_unequal_groups(ending: FinishedCase) -> bool:
-    """torch names a group by how many came before, so such ranks' next one would never meet."""
+    """torch numbers its groups, so ranks that have made different numbers can form no more."""
     if any(each.destroyed_world for each in ending.exits):
         return False
     return len({each.group_count for each in ending.exits}) > 1
