@@ -31,8 +31,10 @@ demo: $(VENV)/.library
 	$(BIN)/python examples/quickstart_test.py
 
 # Tests of a framework that is not installed skip. `make frameworks` installs all three.
+# Many tests wait for a timeout, so two cores serve three processes. The files go in their own
+# order: xdist would start with those that have most tests, and leave the slowest for last.
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 frameworks: $(VENV)/.frameworks
 

@@ -36,7 +36,7 @@ setuptools.setup(
             "pytest-mock",
             "pytest-rerunfailures",
             "pytest-timeout",
-            "pytest-xdist>=3.5",
+            "pytest-xdist>=3.8",
             "setuptools>=70.1",
         ],
     },

@@ -20,6 +20,14 @@ RUNNERS = {
 }
 # What the outer runner says about itself must not steer the inner one.
 _OUTER_PREFIXES = ("COMBINATIONS_", "PYTEST_", "TEST_", "TESTBRIDGE_", "XML_OUTPUT_FILE")
+# The suite starts about a thousand interpreters, and these cut the cost of each by a fifth or more.
+_THRIFTY = {
+    # NumPy's threads sleep as soon as they have started, where they would spin for a while.
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    "PYTEST_ADDOPTS": "-p no:anyio -p no:asyncio -p no:check -p no:pytest_mock",
+}
+# The `env` of a run that needs one of those plugins.
+ALL_PLUGINS = {"PYTEST_ADDOPTS": ""}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +40,7 @@ def environment(**extra):
     """The environment for a user's process, with this checkout importable."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OUTER_PREFIXES)}
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process would compile the library.
-    return {**inherited, "PYTHONPATH": str(ROOT), **extra}
+    return {**inherited, **_THRIFTY, "PYTHONPATH": str(ROOT), **extra}
 
 
 def python(args, folder, env=None, timeout=180):

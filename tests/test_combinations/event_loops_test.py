@@ -87,7 +87,8 @@ class EventLoopTest(parameterized.TestCase):
         strict = ["-W", "error", *setting] if importlib.util.find_spec("pytest_asyncio") else []
         # Workers are slow to start, and once is enough.
         count, only = (5, []) if mark == "@pytest.mark.asyncio" else (4, ["-k", "not in_workers"])
-        done = user_runs.run(source, "pytest", [*args, *strict, "--tb=short", "-rf", *only])
+        args = [*args, *strict, "--tb=short", "-rf", *only]
+        done = user_runs.run(source, "pytest", args, user_runs.ALL_PLUGINS)
         self.assertIn(f"\n{count} failed, {count} passed", done.output)
         self.assertEqual(re.findall("ERROR|Warning:", done.output), [], done.output)
         self.assertLen(re.findall(r"(?m)^FAILED .*x_2", done.output), count, done.output)
