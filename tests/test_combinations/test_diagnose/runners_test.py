@@ -166,7 +166,8 @@ class RunnersTest(parameterized.TestCase):
         page = (user_runs.ROOT / "docs" / "diagnosing.md").read_text()
         source, shown = re.findall(r"(?s)```(?:py|text)\n(.*?)```", page)
         (self.folder / "kernel_test.py").write_text(source)
-        output = user_runs.python(["-m", "pytest", "--combinations-diagnose"], self.folder).output
+        args = ["-m", "pytest", "--combinations-diagnose"]
+        output = user_runs.python(args, self.folder, user_runs.ALL_PLUGINS).output
         for line in shown.splitlines():
             self.assertIn(line.strip().removeprefix("python"), output)
 
