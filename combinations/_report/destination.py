@@ -33,8 +33,9 @@ def of_this_run() -> pathlib.Path | None:
     path = pathlib.Path(os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR", ""), given)
     if part := shard():
         path = path.with_stem(f"{path.stem}.shard-{part.index}-of-{part.total}")
-    if "TORCHELASTIC_RUN_ID" in os.environ and not _options.LAUNCHED.value():  # Each rank has one.
-        path = path.with_stem(f"{path.stem}.rank-{os.environ['RANK']}")
+    rank = os.environ.get("RANK") if "TORCHELASTIC_RUN_ID" in os.environ else None
+    if rank and not _options.LAUNCHED.value():  # Each rank then writes its own.
+        path = path.with_stem(f"{path.stem}.rank-{rank}")
     return checked(path)
 
 

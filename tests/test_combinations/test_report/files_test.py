@@ -172,6 +172,10 @@ class WriteTest(FolderTest):
         self.python(user_runs.FILE, "--combinations_report=r.html", **env)
         self.assertEqual(os.listdir(self.folder / "kept"), ["r.rank-3.html"])
 
+    def test_a_run_id_with_no_rank_leaves_the_name_alone(self):
+        self.python(user_runs.FILE, "--combinations_report=r.html", TORCHELASTIC_RUN_ID="a")
+        self.assertIn("r.html", os.listdir(self.folder))
+
     def test_pytest_refuses_a_bad_path_before_any_test(self):
         done = self.python("-m", "pytest", "--combinations-report", "user_test.py/r.html")
         self.assertEqual(done.code, 4)
