@@ -224,6 +224,12 @@ def wrap_finalizers(fixture: FixtureDef, wrap: Callable[[Any], Any]) -> None:
     ]
 
 
+def generator_of(fixture: FixtureDef) -> Any:
+    """Returns the generator of a fixture that has just yielded, or None."""
+    args = (arg for each in fixture._finalizers for arg in getattr(each, "args", ()))
+    return next((each for each in args if isinstance(each, types.GeneratorType)), None)
+
+
 def is_xunit(fixture: FixtureDef) -> bool:
     """Returns whether pytest made it, to call `setUpClass`, `setup_method` or their kin."""
     return str(fixture.argname).startswith(("_xunit_", "_unittest_"))

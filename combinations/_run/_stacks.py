@@ -70,7 +70,7 @@ def describe(frame: FrameType) -> Frame:
 
 
 @functools.cache
-def _is_users(file: str, module: str) -> bool:
+def is_users(file: str, module: str) -> bool:
     package = module.partition(".")[0]
     is_installed = "site-packages" in file or "dist-packages" in file
     if is_installed or file.startswith(_STANDARD_LIBRARY):
@@ -87,7 +87,7 @@ def users_place(frame: FrameType | None) -> str:
         frame: The innermost frame of a stack.
     """
     while frame is not None:
-        if _is_users(frame.f_code.co_filename, frame.f_globals.get("__name__") or ""):
+        if is_users(frame.f_code.co_filename, frame.f_globals.get("__name__") or ""):
             return describe(frame).place
         frame = frame.f_back
     return ""
@@ -99,7 +99,7 @@ def format_stack(frames: Sequence[Frame]) -> str:
     starts = (
         index
         for index, each in enumerate(shown)
-        if _is_users(each.file, each.module) and each.function != "<module>"
+        if is_users(each.file, each.module) and each.function != "<module>"
     )
     others = [
         each

@@ -1,16 +1,18 @@
 """Plain data: what can be copied to a worker and mean the same there, and be copied back."""
 
+import copy
 import dataclasses
 import datetime
 import enum
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 _ATOMS = (type(None), str, bytes, range, numbers.Number, enum.Enum, os.PathLike)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 CONTAINERS = (list, dict, set)
+_ABSENT = object()
 
 
 def is_plain(value: Any) -> bool:
@@ -116,17 +118,16 @@ def overwritten(own: Any, wanted: Any) -> Any:
     return own
 
 
-def merged(original: Any, copies: Sequence[Any], conflicts: list[Any]) -> Any:
+def merged(original: Any, copies: Sequence[Any]) -> Any:
     """Returns a value with the changes that workers made to their copies of it.
 
     What all of them did is done once, as in one process. Otherwise each one's additions are kept.
-    Where they set one thing to different values, the first wins, and the rest go to `conflicts`.
+    Where they set one thing to different values, the first wins. The copies are used up.
     """
     changed = [each for each in copies if not are_equal(each, original)]
     if all(are_equal(each, changed[0]) for each in changed[1:]):
         return changed[0] if changed else original
     if any(type(each) is not type(original) for each in changed):
-        conflicts += changed[1:]
         return changed[0]
     before = _fields(original)
     if before is not None:
@@ -135,7 +136,7 @@ def merged(original: Any, copies: Sequence[Any], conflicts: list[Any]) -> Any:
         for key in {key: None for each in afters for key in each}:
             values = [each[key] for each in afters if key in each]
             empty = type(values[0])() if type(values[0]) in CONTAINERS else None
-            first[key] = merged(before.get(key, empty), values, conflicts)
+            first[key] = merged(before.get(key, empty), values)
     elif isinstance(original, list):
         start = len(original)
         for each in changed[1:]:
@@ -143,7 +144,7 @@ def merged(original: Any, copies: Sequence[Any], conflicts: list[Any]) -> Any:
                 changed[0] += each[start:]
             elif len(each) == len(changed[0]) == start:
                 columns = zip(original, changed[0], each, strict=True)
-                changed[0][:] = [merged(old, new, conflicts) for old, *new in columns]
+                changed[0][:] = [merged(old, new) for old, *new in columns]
             else:
                 known = [*original, *changed[0]]
                 changed[0] += [new for new in each if not any(are_equal(new, k) for k in known)]
@@ -151,7 +152,33 @@ def merged(original: Any, copies: Sequence[Any], conflicts: list[Any]) -> Any:
         return set.intersection(*changed) | (set.union(*changed) - original)
     elif type(original) is tuple and all(len(each) == len(original) for each in changed):
         columns = zip(original, *changed, strict=True)
-        return tuple(merged(old, new, conflicts) for old, *new in columns)
-    else:
-        conflicts += changed[1:]
+        return tuple(merged(old, new) for old, *new in columns)
     return changed[0]
+
+
+def favouring(whole: Any, original: Any, own: Any, assigned: Collection[Any]) -> Any:
+    """Returns what `merged` gave, with one worker's value wherever that worker set one.
+
+    Args:
+        whole: What `merged` gave.
+        original: The value before any changed it.
+        own: That worker's copy.
+        assigned: Keys that it is known to have set, if only to the value that they had.
+    """
+
+    def part(key: Any, ours: Any, before: Any, theirs: Any) -> Any:
+        return theirs if key in assigned else favouring(ours, before, theirs, assigned)
+
+    if type(whole) is not type(own) or not (can_change(own) or type(own) is tuple):
+        return whole if are_equal(own, original) else own
+    result = copy.copy(whole)
+    ours, theirs, before = _fields(result), _fields(own), _fields(original) or {}
+    if ours is not None and theirs is not None:
+        for key in ours.keys() & theirs.keys():
+            ours[key] = part(key, ours[key], before.get(key, _ABSENT), theirs[key])
+    elif type(own) in (list, tuple) and type(original) is type(own):
+        if len(own) == len(original) == len(whole):
+            return type(own)(map(part, range(len(own)), whole, original, own))
+    elif type(own) is tuple and not are_equal(own, original):
+        return own
+    return result

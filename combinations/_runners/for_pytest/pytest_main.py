@@ -1,6 +1,7 @@
 """The pytest plugin of a process that runs cases itself, and sends some to workers."""
 
 import contextlib
+import os
 import sys
 import unittest
 from collections.abc import Generator, Iterable
@@ -18,8 +19,8 @@ from combinations._run import (
 )
 from combinations._run._case import CaseRun
 from combinations._run._state import STATE
-from combinations._runners.fixtures import fixture_plan
-from combinations._runners.for_pytest import pytest_stages
+from combinations._runners.fixtures import fixture_plan, outside
+from combinations._runners.for_pytest import pytest_items, pytest_stages
 from combinations._runners.for_pytest.pytest_items import QUIET, RUN
 
 __tracebackhide__ = True
@@ -35,6 +36,7 @@ class MainProcess(pytest_stages.Stages):
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._debuggers: dict[str, Any] = {}
+        self._wide_names: set[str] | None = None
 
     def fill(self, item: pytest.Function, run: CaseRun, names: Iterable[str]) -> None:
         """Leaves to the workers each fixture that is theirs alone, or that raises here."""
@@ -58,14 +60,32 @@ class MainProcess(pytest_stages.Stages):
                 item.funcargs[name] = None
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
         record = fixture_plan.renew_record(fixturedef)
         asked, started = STATE.identity_requests, STATE.groups_started
         try:
-            return (yield)
+            if not self._may_serve_workers(fixturedef, request):
+                return (yield)
+            record.actions = set()
+            with outside.observing(record.actions):
+                return (yield)
         finally:
             record.asked_its_rank = STATE.identity_requests > asked
             record.started_workers = STATE.groups_started > started
+
+    def _may_serve_workers(self, fixture: Any, request: Any) -> bool:
+        if fixture_plan.is_pytests(fixture) or os.name != "posix":
+            return False
+        run = STATE.running
+        if run is not None and run.placement is not None:
+            return True
+        if fixture.scope == "function":
+            return False
+        if self._wide_names is None:  # An earlier test of any kind may be the first to use one.
+            cases = ((item, pytest_items.case_of(item)) for item in request.session.items)
+            items = (item for item, case in cases if case and not case.test.plain)
+            self._wide_names = {name for item in items for name in item.fixturenames}
+        return fixture.argname in self._wide_names
 
     @pytest.hookimpl(trylast=True, specname="pytest_runtest_setup")
     def pytest_set_up_workers(self, item: pytest.Item) -> None:

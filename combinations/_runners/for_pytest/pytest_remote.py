@@ -14,7 +14,7 @@ import pytest
 from combinations._run import _pytest_internals
 from combinations._run._case import CaseRun
 from combinations._runners import sent_case
-from combinations._runners.fixtures import fixture_plan
+from combinations._runners.fixtures import changes, fixture_plan
 from combinations._runners.for_pytest import pytest_items, pytest_settings, pytest_worker
 from combinations._runners.for_unittest import remote
 from combinations._workers.cases import pool, remote_run, verdict
@@ -146,12 +146,17 @@ class RemoteItem:
             # Wider scopes end in `finish`, where this item's xfail mark excuses no error of theirs.
             results = workers.tear_down(pytest_worker.go_on, depth)
             workers.cluster.scope = workers.cluster.scope[: max(depth, 1)]
-            self._take_aftermath([result.value.open() for result in results if result.value])
+            self._take_aftermath({r.task.rank: r.value.open() for r in results if r.value})
         return self._verdicts([*results, *workers.finish()], workers).whole
 
-    def _take_aftermath(self, of_workers: list[pytest_worker.Aftermath]) -> None:
-        self._plan.take_back([each.changes for each in of_workers])
-        self._plan.assign_judges(set().union(*(each.overruled for each in of_workers)))
+    def _take_aftermath(self, by_rank: dict[int, pytest_worker.Aftermath]) -> None:
+        of_workers = by_rank.values()
+        self._plan.assign_judges(
+            set().union(*(each.overruled for each in of_workers)),
+            set().union(*(each.lost for each in of_workers)),
+        )
+        if any(each.changes for each in of_workers):
+            changes.take_back(self._item, {rank: by_rank[rank].changes for rank in sorted(by_rank)})
         own = self._item.user_properties
         for worker in of_workers:
             own += [each for each in worker.properties if repr(each) not in map(repr, own)]

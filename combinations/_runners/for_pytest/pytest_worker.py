@@ -302,9 +302,8 @@ def set_up(address: ItemAddress, sent: SentCase, orders: FixtureOrders) -> Reply
     plugin.is_in_case = True
     try:
         quiet.in_protocol(lambda: _phases(quiet, run, plugin.fixtures, orders, told))
-        aftermath = Aftermath(
-            plugin.fixtures.changes(), plugin.fixtures.overruled, quiet.item.user_properties
-        )
+        fixtures, properties = plugin.fixtures, quiet.item.user_properties
+        aftermath = Aftermath(fixtures.changes(), fixtures.overruled, fixtures.lost, properties)
         return Reply(value=payload.pack(aftermath))
     finally:
         plugin.is_in_case = False
@@ -317,6 +316,7 @@ class Aftermath:
 
     changes: dict[FixtureId, Any]
     overruled: set[FixtureId]
+    lost: set[FixtureId]
     properties: Sequence[tuple[str, object]]
 
 

@@ -527,7 +527,7 @@ class FixturesTest(parameterized.TestCase):
         report = report_of(NEW, "pytest")
         for name in ("errors", "exclusive", "cache_folder", "download"):
             self.assertRegex(report.output, rf"fixture {name} (.|\n)*per_worker(.|\n)*once")
-        self.assertIn("different values in one place of the fixture config", report.notes)
+        self.assertIn("fixture config saw what all workers did", report.notes)
         for name in ("seed", "pid", "prepared", "model", "doubled"):
             self.assertNotIn(f"fixture {name} ", report.notes)
 
