@@ -61,29 +61,23 @@ class Body:
         filled = positional + injected_mocks(self.function)
         return [each.name for each in rest[filled:] if each.default is _Parameter.empty]
 
-    def call(self, instance: Any, extra: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def call(
+        self,
+        instance: Any,
+        extra: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        is_watched: bool = False,
+    ) -> Any:
         """Runs the body to its end.
 
         Args:
             instance: `self`, or None for a function.
             extra: Positional arguments from decorators above `generate`.
             kwargs: The combination, resolved, and any pytest fixtures.
+            is_watched: Whether the caller already checks for a dropped result.
         """
-        if not self._may_drop_result:
-            return self._call(instance, extra, kwargs)
-        with _dropped_results.watching() as was_dropped:
-            result = self._call(instance, extra, kwargs)
-            if was_dropped():
-                raise MisuseError(
-                    TypeError(
-                        f"{self.name} is async or yields, and a decorator below generate dropped "
-                        "what it returned, so its checks did not run. Have the decorator return "
-                        "that, or await it. If the test yields values, put them in combine()."
-                    )
-                )
-        return result
-
-    def _call(self, instance: Any, extra: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if self._may_drop_result and not is_watched:
+            return self._call_watched(instance, extra, kwargs)
         args = () if instance is None else (instance,)
         try:
             if self._in_absl_case:
@@ -104,6 +98,21 @@ class Body:
                     "Remove the yield, and put the values in combine()."
                 )
             )
+        return result
+
+    def _call_watched(
+        self, instance: Any, extra: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any:
+        with _dropped_results.watching() as was_dropped:
+            result = self.call(instance, extra, kwargs, is_watched=True)
+            if was_dropped():
+                raise MisuseError(
+                    TypeError(
+                        f"{self.name} is async or yields, and a decorator below generate dropped "
+                        "what it returned, so its checks did not run. Have the decorator return "
+                        "that, or await it. If the test yields values, put them in combine()."
+                    )
+                )
         return result
 
     def _call_leading_by_position(

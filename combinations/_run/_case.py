@@ -83,7 +83,6 @@ class Case:
         return self is other or (self.inner is not None and self.inner.extends(other))
 
 
-@dataclasses.dataclass(init=False, eq=False, repr=False)
 class CaseRun:
     """One run of a case, from `setUp` to `tearDown`.
 
@@ -145,11 +144,11 @@ class CaseRun:
     compared: Sequence[Any] = ()
     own_reference: bool = False
 
-    def __init__(self, case: Case, owner: type | None, instance: Any = None, **rest: Any) -> None:
+    def __init__(self, case: Case, owner: type | None, instance: Any = None) -> None:
         # The defaults stay on the class: a large matrix makes many runs, and uses few of them.
-        self.case, self.owner, self.instance = case, owner, instance
-        if rest:
-            vars(self).update(rest)
+        self.case = case
+        self.owner = owner
+        self.instance = instance
 
     @property
     def watchers(self) -> "tuple[Watcher, ...]":

@@ -186,6 +186,8 @@ def _note_hidden_keys(run: CaseRun) -> None:
 
 def _without_mesh(topology: Topology) -> Topology:
     """Warm workers serve any mesh of their size."""
+    if not topology.mesh:
+        return topology
     return dataclasses.replace(topology, mesh=(), explicit_axes=())
 
 
@@ -196,8 +198,8 @@ def _with_room_for(
     topology = placement.topology
     if topology is not None:
         others = map(_without_mesh, filter(None, map(_requirements.topology_of, distributions)))
-        alongside = tuple(dict.fromkeys(each for each in others if each != topology))
-        topology = dataclasses.replace(topology, alongside=alongside)
+        if alongside := tuple(dict.fromkeys(each for each in others if each != topology)):
+            topology = dataclasses.replace(topology, alongside=alongside)
     return placement._replace(topology=topology, simulated=simulated)
 
 

@@ -21,6 +21,8 @@ class RunState:
     """Which cases are running, who listens to them, and what this process holds for them.
 
     Attributes:
+        runs: The cases that are running, the latest last.
+        thread: Its `runs` are those of them that the calling thread began.
         listeners: Each is called with a run of a case that has ended, unless it is an extra run.
         assigned: A run that the next call of its case is to continue, instead of starting its own.
         on_body_end: In a worker, called with what a test's body raised, if any, before `tearDown`.
@@ -36,6 +38,8 @@ class RunState:
     """
 
     def __init__(self) -> None:
+        self.runs: list[CaseRun] = []
+        self.thread = _RunsOfThread()
         self.listeners: list[Callable[[CaseRun], None]] = []
         self.assigned: CaseRun | None = None
         self.on_body_end: Callable[[CaseRun, BaseException | None], None] = lambda *_: None
@@ -48,32 +52,24 @@ class RunState:
         self.function_exits: contextlib.ExitStack | None = None
         self.inherited_folder: str | None = None
         self.startup_calls: list[str] = []
-        self._runs: list[CaseRun] = []
-        self._thread = _RunsOfThread()
         self._notes: dict[str, None] = {}
 
     @property
     def running(self) -> CaseRun | None:
         """The case that this thread began. A thread that a test started gets the latest case."""
-        runs = self._thread.runs or self._runs[:]
-        return runs[-1] if runs else None
-
-    @property
-    def begun_here(self) -> CaseRun | None:
-        """The case that this thread began, if any."""
-        runs = self._thread.runs
+        runs = self.thread.runs or self.runs[:]
         return runs[-1] if runs else None
 
     def is_running(self, run: CaseRun) -> bool:
-        return run in self._runs
+        return run in self.runs
 
     def begin(self, run: CaseRun) -> None:
-        self._thread.runs.append(run)
-        self._runs.append(run)
+        self.thread.runs.append(run)
+        self.runs.append(run)
 
     def end(self, run: CaseRun) -> None:
-        self._thread.runs.remove(run)
-        self._runs.remove(run)
+        self.thread.runs.remove(run)
+        self.runs.remove(run)
 
     def claim(self, case: Case) -> CaseRun | None:
         """Returns the assigned run if it is one of `case`. Only one caller gets it."""

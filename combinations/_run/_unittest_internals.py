@@ -1,5 +1,6 @@
 """The private names of unittest that this library relies on."""
 
+import operator
 import unittest
 from typing import Any
 
@@ -7,6 +8,9 @@ from combinations._run._outcome import SubTest
 
 # The attributes that unittest and absl keep on a TestCase for one run of it.
 _RUNNER_STATE = frozenset([*vars(unittest.TestCase()), "_exit_stack", "setUp", "tearDown"])
+
+# `method_name` for what is known to be a TestCase. It is called for every case, and is quicker.
+name_of_test = operator.attrgetter("_testMethodName")
 
 
 def own_attributes(test: unittest.TestCase) -> dict[str, Any]:

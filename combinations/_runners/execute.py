@@ -45,7 +45,8 @@ class Executor(abc.ABC):
 
     def __call__(self, values: Mapping[str, Any], marks: Sequence[Decorator] = ()) -> Result:
         case = variants.case_for(values, marks, self.cases, self._case)
-        run = CaseRun(case, self._owner, is_extra=True)
+        run = CaseRun(case, self._owner)
+        run.is_extra = True
         if self._origin:
             _stages.leave(self._origin)
         started = time.perf_counter()

@@ -76,29 +76,31 @@ def _wrap_run(owner: Any) -> None:
 
 def _run(test_case: Any, proceed: Callable[[Any], Any], result: Any) -> Any:
     owner = type(test_case)
-    method = getattr(owner, _unittest_internals.method_name(test_case), None)
+    method = getattr(owner, _unittest_internals.name_of_test(test_case), None)
     case = getattr(method, CASE, None)
-    outer = STATE.begun_here
-    if case is None or (outer is not None and outer.instance is test_case):
+    here = STATE.thread.runs
+    if case is None or (here and here[-1].instance is test_case):
         return proceed(result)
     if run := STATE.assigned and STATE.claim(case):
         run.instance = test_case
         with _running(run):
             return _run_test_case(run, method, proceed, result, is_heard=True)
     listener = getattr(result, unittest_run.LISTENER, None) or unittest_run.listener_of(result)
-    if listener and (case := listener.start(case, test_case)) is None:
+    run = listener.start(case, test_case, method) if listener else CaseRun(case, owner, test_case)
+    if run is None:
         return result
-    run = CaseRun(case, owner, test_case)
-    STATE.begin(run)  # As `_running` does, which would slow a large matrix of small cases.
+    # What `_running` does, written out: each call shows in a large matrix of small cases.
+    here.append(run)
+    STATE.runs.append(run)
     try:
+        if run.is_bare:
+            return proceed(result)
         if listener and listener.ranks and _is_shared(run, method):
             return _run_on_ranks(run, listener.ranks, method, proceed, result)
-        if listener and case.test.plain and listener.is_bare(run, method):
-            run.is_prepared = run.is_bare = True
-            return proceed(result)
         return _run_test_case(run, method, proceed, result, bool(listener) or result is None)
     finally:
-        STATE.end(run)
+        here.remove(run)
+        STATE.runs.remove(run)
         if run.shared_folder or run.refusal:
             _stages.finish(run)
         if listener:
@@ -306,11 +308,13 @@ def call(
     instance: Any, case: Case, extra: tuple[Any, ...] = (), given: Mapping[str, Any] = {}
 ) -> Any:
     """Does what calling a generated method or function does."""
-    outer = STATE.running
+    here = STATE.thread.runs
+    outer = here[-1] if here else STATE.running
     if outer and outer.is_bare and outer.case is case and outer.instance is instance:
         # `_descend`, less all that such a case does not need. A large matrix is mostly these.
         try:
-            return case.test.body.call(instance, extra, {**case.row.values, **given})
+            values = case.row.values
+            return case.test.body.call(instance, extra, {**values, **given} if given else values)
         except UnsupportedError as error:
             raise _preflight.refusal_of(error) from None
         except _body.MisuseError as misuse:

@@ -92,9 +92,10 @@ class Listener:
         self._labels = functools.cache(variants.labels_of_class)
         # One item for each case. Tuples would keep the garbage collector busy.
         self._cases: list[Case] = []
-        self._owners: list[type] = []
+        self._owners: list[Any] = []
         self._seconds: list[float] = []
-        self._bare: dict[tuple[type | None, Any], bool] = {}
+        self._bare_entry: Any = None
+        self._bare_owner: type | None = None
         self._facts: dict[int, dict[str, Any]] = {}
         self._errors: dict[int, str | None] = {}
         self._events: dict[int, list[Event]] = {}
@@ -129,9 +130,8 @@ class Listener:
             for owner in _loaded_classes():
                 self._labels(owner)  # Now, before a test can change a value.
         if launcher.current() and not (_open_runs or STATE.listeners):  # Not a run within a run.
-            from combinations._runners.for_unittest import (
-                launched_unittest,  # Slow, and seldom needed.
-            )
+            # Slow, and seldom needed.
+            from combinations._runners.for_unittest import launched_unittest
 
             self.ranks = launched_unittest.LaunchedRun(
                 self._result, lambda error: _RunOutcome(error, "ranks").run(self._result)
@@ -145,38 +145,45 @@ class Listener:
             candidates[test] = [(c, test.of(self._variants.get(c, c))) for c in test.cases]
         self._chosen = selection.choose_among(candidates)
 
-    def is_bare(self, run: CaseRun, method: Any) -> bool:
-        """Returns whether a case that is only values needs nothing but a call of its body."""
-        # Cases that have no marks share their entry, and so their answer.
-        key = (run.owner, run.case.entry)
-        if key not in self._bare:
-            self._bare[key] = (
-                getattr(run.case.entry, "between", True) is None
-                and not run.watchers
-                and flags.FLAGS.is_parsed()
-                and not _preflight.program_kind()
-            )
-        return self._bare[key] and "patchings" not in method.__dict__
-
-    def start(self, case: Case, test: unittest.TestCase) -> Case | None:
-        """Returns the case to run, or None if it is not selected. `stop` must follow its run."""
+    def start(self, case: Case, test: unittest.TestCase, method: Any) -> CaseRun | None:
+        """Returns the run, or None if the case is not selected. `stop` must follow the run."""
         if self._chosen is not None:
             if case not in self._chosen:
                 return None
             if case in self._variants:
                 case = self._variants[case]
                 STATE.note(unlisted.note(case))
+        owner = type(test)
+        run = CaseRun(case, owner, test)
+        if case.test.plain and "patchings" not in method.__dict__:
+            # Neighbouring cases that have no marks share their entry, and so their answer.
+            is_known = case.entry is self._bare_entry and owner is self._bare_owner
+            if is_known or self._is_bare(run):
+                self._bare_entry, self._bare_owner = case.entry, owner
+                run.is_prepared = run.is_bare = True
         self._current, self._since = test, perf_counter()
-        return case
+        return run
+
+    def _is_bare(self, run: CaseRun) -> bool:
+        """Returns whether a case that is only values needs nothing but a call of its body."""
+        return (
+            getattr(run.case.entry, "between", True) is None
+            and not (run.watchers or self.ranks)
+            and flags.FLAGS.is_parsed()
+            and not _preflight.program_kind()
+        )
 
     def stop(self, run: CaseRun) -> None:
-        index = len(self._cases)
-        if self._succeeded is run.instance or index in self._events:  # Else it was interrupted.
+        # With neither a success nor an event, it was interrupted.
+        if self._succeeded is run.instance or len(self._cases) in self._events:
+            has_more = not run.is_bare and (
+                run.rerun_variables or run.compared or run.own_reference
+            )
+            if run.backend_name or has_more:
+                self._facts[len(self._cases)] = ending.facts_of(run)
             self._seconds.append(perf_counter() - self._since)
             self._cases.append(run.case)
-            self._owners.append(type(run.instance))
-            if run.backend_name or run.rerun_variables or run.compared or run.own_reference:
-                self._facts[index] = ending.facts_of(run)
+            self._owners.append(run.owner)
         self._current = self._succeeded = None
 
     def _listen(self) -> None:

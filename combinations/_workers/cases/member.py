@@ -123,16 +123,10 @@ def own_path(name: str) -> str:
 
 def new_run(case: Case, owner: type | None, seed: int, is_extra: bool) -> CaseRun:
     """Returns a run of a case that the main process has admitted and sent here."""
-    return CaseRun(
-        case,
-        owner,
-        is_extra=is_extra,
-        is_prepared=True,
-        member=_member,
-        backend_name=_member.placement.backend_name,
-        simulated=_member.placement.simulated,
-        seed=seed,
-    )
+    run, placement = CaseRun(case, owner), _member.placement
+    run.is_extra, run.is_prepared, run.member, run.seed = is_extra, True, _member, seed
+    run.backend_name, run.simulated = placement.backend_name, placement.simulated
+    return run
 
 
 def with_blame(outcome: Outcome, error: BaseException | None) -> Outcome:

@@ -107,9 +107,8 @@ class Barrier:
             if len(state.waiting) == self.parties and not state.broken:
                 state.generation, state.waiting = generation + 1, []
         while True:
-            gone = (
-                self._gone()
-            )  # First, since a task leaves only after its last barrier has opened.
+            # First, since a task leaves only after its last barrier has opened.
+            gone = self._gone()
             with self._state() as state:
                 if state.generation == generation and timeout is not None:
                     state.broken |= Clock.monotonic() - start > timeout
