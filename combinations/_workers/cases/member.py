@@ -113,7 +113,8 @@ def use_own_temp_folder() -> None:
     if "test_tmpdir" in flags.FLAGS:
         flag: Any = flags.FLAGS["test_tmpdir"]
         flag.value = os.path.join(own.folder if flag.using_default_value else flag.value, own.label)
-        os.makedirs(flag.value, exist_ok=True)
+        if not os.path.isdir(flag.value):
+            os.makedirs(flag.value, exist_ok=True)
 
 
 def own_path(name: str) -> str:

@@ -10,6 +10,8 @@ from combinations._run._outcome import Outcome
 from combinations._workers.processes.context import ParentState
 from combinations._workers.processes.payload import Payload
 
+# How much to receive at once. Python would map and unmap a larger buffer for each message.
+CHUNK_BYTES = 64 << 10
 _LENGTH = struct.Struct("!Q")
 
 

@@ -18,7 +18,6 @@ from combinations._workers.processes.messages import Notice, Reply, Request
 STACK_SIGNAL = "SIGURG"
 _SHOWN_OUTPUT_BYTES = 16_000
 _MAX_LOG_BYTES = 64 << 20
-_CHUNK = 1 << 20
 _KILL_SECONDS = 5.0
 _STACK_SECONDS = 0.5
 _RECEIPT_POLL_SECONDS = 0.1
@@ -107,13 +106,15 @@ class Process:
     def _read(self) -> None:
         while self._channel_open:
             try:
-                data = self._channel.recv(_CHUNK)
+                data = self._channel.recv(messages.CHUNK_BYTES)
             except BlockingIOError:
                 break
             except ConnectionError:
                 data = b""
             self._received += data
             self._channel_open = bool(data)
+            if len(data) < messages.CHUNK_BYTES and not self.has_ended:
+                break
         while (message := messages.take(self._received)) is not None:
             self.inbox.append(message)
 
@@ -168,6 +169,8 @@ class Process:
 
     def _tail(self) -> tuple[bytes, int]:
         size = os.fstat(self.log.fileno()).st_size
+        if size == 0:
+            return self._trimmed_tail, self._trimmed_bytes
         start = max(0, size - _SHOWN_OUTPUT_BYTES)
         tail = self._trimmed_tail + os.pread(self.log.fileno(), _SHOWN_OUTPUT_BYTES, start)
         return tail[-_SHOWN_OUTPUT_BYTES:], size + self._trimmed_bytes
@@ -201,7 +204,8 @@ class Process:
         self._empty_log()
 
     def _empty_log(self) -> None:
-        self.log.truncate(0)
+        if os.fstat(self.log.fileno()).st_size:  # Far quicker than to truncate an empty file.
+            self.log.truncate(0)
         self._lines_end = 0
 
 

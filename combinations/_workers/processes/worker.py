@@ -119,7 +119,7 @@ def _reply(reply: Reply) -> None:
 def _serve() -> _Resumption:
     while True:
         while (request := messages.take(_received)) is None:
-            data = _channel.recv(1 << 20)
+            data = _channel.recv(messages.CHUNK_BYTES)
             if not data:
                 leave(0)
             _received.extend(data)
