@@ -20,6 +20,8 @@ _PACKAGES = {
     "tensorflow": ("tensorflow", "tf_keras"),
     "torch": ("torch",),
 }
+# The server imports these while this process goes on to its first case.
+_IN_WORKERS = ("combinations._runners.for_unittest.unittest_worker", "numpy.random")
 
 _has_tried = False
 
@@ -51,7 +53,7 @@ def fork_server(fixtures: Collection[object]) -> None:
 
     own_modules = side_effects.harmless_modules(line, _PACKAGES.get(name, ()))
     if own_modules is not None:
-        group.fork_server(name, forget=own_modules)
+        group.fork_server(name, forget=own_modules, preload=_IN_WORKERS)
 
 
 def _may_need_workers(topology: Topology) -> bool:

@@ -103,12 +103,16 @@ def start_server(backend_name: str, preload: Sequence[str]) -> None:
         _have_it_import(server, backend_name, preload)
 
 
-def fork_server(backend_name: str, forget: Sequence[str]) -> None:
-    """Makes a backend's server from a fork of this process. See `forked_server.start`."""
+def fork_server(backend_name: str, forget: Sequence[str], preload: Sequence[str]) -> None:
+    """Makes a backend's server from a fork of this process, and has it import `preload`.
+
+    `forget` is as in `forked_server.start`.
+    """
     from combinations._workers.processes import forked_server  # Few runs need the server's code.
 
     with contextlib.suppress(OSError, forked_server.UnsafeError):  # One is spawned later instead.
         launch.start_early(backend_name, functools.partial(forked_server.start, forget))
+        start_server(backend_name, preload)
 
 
 def _spawns() -> bool:
