@@ -22,6 +22,7 @@ imports only those above it:
 This package knows no framework. `strategies` supplies the adapters.
 """
 
+from combinations import _pytest_rewriting  # noqa: F401 (first, since it speeds up the rest)
 from combinations._collect._generate import generate
 from combinations._compare._api import compare_with, record
 from combinations._matrix._algebra import combine, concat, mark, times

@@ -14,7 +14,7 @@ FRAMEWORKS = {"tensorflow", "tf_keras", "keras", "jax", "optax", "torch"}
 # The parts of `combinations`, lowest first. Each may import only those on earlier lines.
 LEVELS = [
     {"_matrix"},
-    {"_options"},
+    {"_options", "_pytest_rewriting"},
     {"_adapters"},
     {"_report"},
     {"_run"},
