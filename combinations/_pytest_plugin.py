@@ -1,14 +1,16 @@
 """Gives pytest the options and the summary. Generated cases run without it."""
 
+import argparse
 import contextlib
 import functools
 import itertools
 import os
+import pathlib
 import sys
 
 import pytest
 
-from combinations import _options
+from combinations import _options, _pytest_rewriting
 from combinations._adapters import _shadowing, launcher
 from combinations._collect import _pytest_async
 from combinations._run import _watchdog
@@ -24,17 +26,30 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     for name in ("combinations", __name__):
         if not pluginmanager.has_plugin(name):
             pluginmanager.set_blocked(name)
+    _pytest_rewriting.exempt_from(pluginmanager.rewrite_hook)  # A worker has imported us already.
     group = parser.getgroup("combinations", "strategy-combinations")
     for option in _options.OPTIONS:
         bare = {"nargs": "?", "const": "1"} if option.pytest_flag in _SWITCHES else {}
         group.addoption(option.pytest_flag, help=option.help, metavar=option.name.upper(), **bare)
 
 
-def pytest_load_initial_conftests(args: list[str]) -> None:
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     # Or a bare switch would take the path after it as its value.
     for index, (arg, following) in enumerate(itertools.pairwise(list(args))):
         if arg in _SWITCHES and following.lower() not in _options.SWITCH_WORDS:
             args[index] = f"{arg}=1"
+    # Now, since a conftest often imports the framework. Our own flags have yet to be read.
+    given = early_config.known_args_namespace
+    if _runs_what_it_collects(given) and not any(a.startswith("--combinations") for a in args):
+        for name in given.file_or_dir:
+            if collection.start_server(pathlib.Path(name.partition("::")[0]).absolute()):
+                break
+
+
+def _runs_what_it_collects(options: argparse.Namespace) -> bool:
+    # Each of xdist's processes collects every file, and may run none of its cases.
+    is_distributed = getattr(options, "numprocesses", None) or "PYTEST_XDIST_WORKER" in os.environ
+    return not (is_distributed or options.collectonly or options.help)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -80,13 +95,10 @@ def _keep_real_stderr(config: pytest.Config) -> None:
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
     """Has the workers' server import a file's framework while pytest does."""
-    config = collector.config
-    # Each of xdist's processes collects every file, and may run none of its cases.
-    runs_all = not hasattr(config, "workerinput") and not config.option.collectonly
-    if isinstance(collector, pytest.Module) and runs_all:
-        collection.start_server(
-            collector.path, ["pytest", "combinations._runners.for_pytest.pytest_worker"]
-        )
+    if isinstance(collector, pytest.Session):
+        collection.stop_outdated_servers()
+    elif isinstance(collector, pytest.Module) and _runs_what_it_collects(collector.config.option):
+        collection.start_server(collector.path)
 
 
 def pytest_exception_interact(call: pytest.CallInfo[object], report: pytest.CollectReport) -> None:

@@ -84,10 +84,10 @@ def build(
     ids: _ids.Ids = None,
 ) -> Decoration:
     """Checks the arguments of `generate`, and names each combination."""
-    from absl.testing import parameterized  # It defines flags, so the pytest plugin leaves it be.
-
     given = _algebra.check_matrix(matrix, "generate")
     if not given:
+        from absl.testing import parameterized  # It is slow, and a pytest function needs none.
+
         raise parameterized.NoTestsError(
             "generate() got an empty matrix, so there would be no test. "
             "Look for an empty list in combine(), or a generator that was already used."

@@ -21,12 +21,14 @@ from combinations._workers.cases import pool, remote_run, verdict
 from combinations._workers.cases.cluster import Host
 from combinations._workers.cases.remote_run import RemoteRun
 from combinations._workers.cases.verdict import Verdict, Verdicts
+from combinations._workers.head_start import collection
 from combinations._workers.processes import group
 from combinations._workers.processes.supervisor import WorkerResult
 
 __tracebackhide__ = True
 
 _SETTINGS = pytest.StashKey[pytest_worker.SessionSettings]()
+_session_modules = functools.cache(collection.session_modules)
 
 
 def _host(config: pytest.Config) -> Host:
@@ -39,7 +41,7 @@ def _host(config: pytest.Config) -> Host:
                 capture.suspend_global_capture(in_=True)  # The above leaves stdin as it is.
             yield
 
-    return Host(pytest_worker.leave_scopes, config, pytest_settings.preload(), real_terminal)
+    return Host(pytest_worker.leave_scopes, config, _session_modules(), real_terminal)
 
 
 def _address(item: pytest.Function) -> pytest_worker.ItemAddress:

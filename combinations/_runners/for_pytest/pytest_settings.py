@@ -1,9 +1,7 @@
 """Describes the main process's pytest session, so that a worker can start the same one."""
 
 import contextlib
-import functools
 import os
-import sys
 import types
 from typing import Any
 
@@ -30,14 +28,6 @@ _IN_WORKERS: dict[str, Any] = {
 }
 # This library is imported before the session starts, which pytest would warn of.
 _IMPORTED_EARLY = "ignore::pytest.PytestAssertRewriteWarning"
-
-
-@functools.cache
-def preload() -> list[str]:
-    """Returns what each worker's session will import, less plugins, which pytest rewrites."""
-    packages = {name.partition(".")[0] for name in sys.modules}
-    standard = sorted(packages & sys.stdlib_module_names - {"antigravity", "this", "readline"})
-    return ["pytest", "combinations._pytest_plugin", *standard]
 
 
 def of(config: pytest.Config) -> SessionSettings:

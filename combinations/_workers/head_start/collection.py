@@ -1,4 +1,4 @@
-"""Starts the server when pytest is about to import a file with worker cases.
+"""Starts the server before pytest imports a file with worker cases, or the conftest above it.
 
 A fork of pytest's process would hold its session, its plugins and each conftest. So this server
 is a new process, and imports the framework while pytest does. That means that the file must be
@@ -9,7 +9,8 @@ import ast
 import contextlib
 import importlib
 import pathlib
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from combinations import _options
@@ -22,25 +23,42 @@ from combinations._run._distribution import NamedDistribution
 _FIXTURES_MODULE = "strategies.strategy_combinations"
 
 
-def start_server(file: pathlib.Path, preload: Sequence[str]) -> None:
+def session_modules() -> list[str]:
+    """Returns what each worker's session will import, less plugins, which pytest rewrites."""
+    loaded = list(sys.modules)
+    packages = {name.partition(".")[0] for name in loaded}
+    standard = sorted(packages & sys.stdlib_module_names - {"antigravity", "this", "readline"})
+    built_in = [name for name in loaded if name.startswith("_pytest.")]
+    own = ["combinations._pytest_plugin", "combinations._runners.for_pytest.pytest_worker"]
+    return ["pytest", *built_in, *own, *standard, "numpy.random"]
+
+
+def start_server(file: pathlib.Path) -> bool:
     """Starts the server of a test file's backend, if the file names a fixture that has workers.
 
-    Args:
-        file: The test file.
-        preload: What its workers will need, beside the backend.
+    Returns whether it does.
     """
     # This only saves time. Whatever is wrong, the file's import or its cases will report it.
     with contextlib.suppress(Exception):
         source = file.read_bytes()
         if task.current() or b"strategy_combinations" not in source or launcher.is_in_use():
-            return
+            return False
         # pytest has yet to put the file's folder on the path, where it would hide our packages.
         if any(path.stem in OWN_PACKAGES for path in file.parent.iterdir()):
-            return
+            return False
         if name := _backend_with_workers(list(ast.walk(ast.parse(source)))):
             from combinations._workers.processes import group  # Slow, and most files need none.
 
-            group.start_server(name, preload)
+            of_absl = ["absl.testing.parameterized"] if b"absl.testing" in source else []
+            group.start_server(name, [*session_modules(), *of_absl])
+            return True
+    return False
+
+
+def stop_outdated_servers() -> None:
+    """Stops those that started before a conftest changed the environment, so that others can."""
+    if launch := sys.modules.get("combinations._workers.processes.launch"):  # Else there is none.
+        launch.stop_outdated()
 
 
 def _backend_with_workers(nodes: list[ast.AST]) -> str | None:

@@ -7,6 +7,7 @@ import itertools
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -83,7 +84,7 @@ def request(function: Callable[..., Any], *args: Any) -> Request:
 
 
 def _have_it_import(server: launch.Server, backend_name: str | None, more: Sequence[str]) -> None:
-    preload = ["absl.testing.parameterized"]
+    preload = [name for name in ["absl.testing.parameterized"] if name in sys.modules]
     if backend_name:
         preload.append(_registry.location_of(backend_name).partition(":")[0])
     server.send(launch.Order([*preload, *more]))

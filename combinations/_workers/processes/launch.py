@@ -26,9 +26,10 @@ ORDER_HEADER = struct.Struct("!I")
 _LONGEST_TEMP_FOLDER = 40
 _STOP_SECONDS = 0.5
 _IMPORT_SECONDS = 300.0
+# Modules are never garbage, and to search them slows the imports.
 _BOOTSTRAP = (
-    "import importlib, json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "importlib.import_module(sys.argv[2]).main(sys.argv[3])"
+    "import gc; gc.disable(); import importlib, json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "main = importlib.import_module(sys.argv[2]).main; gc.freeze(); gc.enable(); main(sys.argv[3])"
 )
 
 
@@ -153,12 +154,17 @@ class Server:
             socket.send_fds(self._control, [ORDER_HEADER.pack(len(data))], descriptors)
             self._control.sendall(data)
 
+    def changed_variables(self) -> set[str]:
+        """Returns those that this process has changed since it started the server."""
+        return {name for name, _ in _variables().items() ^ self._variables_at_start.items()}
+
     def is_like_a_new_one(self) -> bool:
         """Returns whether it imported the same files as this process, in the same environment.
 
         A framework reads variables when it is imported. It sets some too, and does so in both.
         """
         self.send(Order(describe=True))
+        own_files = package_files()
         self._control.settimeout(_IMPORT_SECONDS)
         try:
             with self._control.makefile("rb") as answers:
@@ -167,8 +173,7 @@ class Server:
             return False
         finally:
             self._control.setblocking(True)
-        changed = dict(_variables().items() ^ self._variables_at_start.items())
-        own_files = package_files()
+        changed = self.changed_variables()
         return all(variables.get(name) == os.environ.get(name) for name in changed) and all(
             own_files.get(name, file) == file for name, file in files.items()
         )
@@ -235,6 +240,17 @@ def start_early(
         if backend_name not in _servers and backend_name not in _early_servers:
             _early_servers[backend_name] = Server(start)
         return _early_servers.get(backend_name)
+
+
+def stop_outdated() -> None:
+    """Stops each early server whose environment is no longer this process's."""
+    with _lock:
+        for name, server in list(_early_servers.items()):
+            # A framework that was imported since may have made the change, and so in both.
+            if server.changed_variables() and not (
+                name in sys.modules and server.is_like_a_new_one()
+            ):
+                _early_servers.pop(name).stop()
 
 
 @atexit.register

@@ -114,8 +114,10 @@ class CollectionTest(parameterized.TestCase):
         file = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()), "a_test.py")
         file.write_text(IMPORTS + source)
         with mock.patch.object(group, "start_server") as start:
-            collection.start_server(file, [])
-        self.assertEqual(start.call_args_list, [mock.call(backend, [])] if backend else [])
+            collection.start_server(file)
+        self.assertEqual(
+            [call.args[0] for call in start.call_args_list], [backend] if backend else []
+        )
 
 
 PROGRAM = """
@@ -146,9 +148,12 @@ if __name__ == "__main__":
 
 @unittest.skipUnless(sys.platform == "linux", "Elsewhere no worker is forked.")
 class ProgramTest(parameterized.TestCase):
-    def servers(self, runner, fixture="multi_worker_mirrored_2x1_cpu", first="", later="pass"):
+    def servers(
+        self, runner, fixture="multi_worker_mirrored_2x1_cpu", first="", later="pass", conftest=""
+    ):
         """Returns the child processes that the file's import ends with, and the workers' server."""
-        folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.folder = folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "conftest.py").write_text(conftest)
         source = IMPORTS + first + PROGRAM.replace("FIXTURE", fixture).replace("LATER", later)
         (folder / user_runs.FILE).write_text(source)
         (folder / "helper.py").write_text("import os\nTF_CONFIG = os.getenv('TF_CONFIG')")
@@ -169,6 +174,34 @@ class ProgramTest(parameterized.TestCase):
     def test_it_is_replaced_if_the_environment_has_changed_since(self, runner):
         early, used = self.servers(runner, later="os.environ['READ_AT_IMPORT'] = '1'")
         self.assertNotIn(early, ("", used))
+
+    @parameterized.parameters(("pass", True), ("os.environ['READ_AT_IMPORT'] = '1'", False))
+    def test_under_pytest_it_starts_before_the_conftest(self, change, is_kept):
+        conftest = f"""
+import combinations, os, pathlib
+if combinations.in_main_process():
+    own = pathlib.Path(f"/proc/self/task/{{os.getpid()}}/children")
+    pathlib.Path("first").write_text(own.read_text().strip())
+    {change}
+"""
+        early, used = self.servers("pytest", conftest=conftest)
+        first = (self.folder / "first").read_text()
+        self.assertNotEmpty(first)
+        self.assertEqual(early, used)  # One that is replaced is so before the file is imported.
+        self.assertEqual(first == used, is_kept)
+
+    def test_pytest_rewrites_none_of_the_library(self):
+        source = """
+import sys
+from strategies import runtime
+
+def test():
+    own = {name for name in sys.modules if name.startswith(("combinations._run", "strategies."))}
+    assert own and not [name for name in own if "@pytest_ar" in vars(sys.modules[name])]
+    assert "@pytest_ar" in globals()
+"""
+        done = user_runs.run(source, "pytest")
+        self.assertEqual(done.code, 0, done.output)
 
     def test_a_forked_server_cleans_up_after_a_program_that_is_killed(self):
         folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
