@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import functools
 import unittest
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -15,7 +14,6 @@ from combinations._compare._joining import Key, Value, listed
 from combinations._compare._recording import Recording
 from combinations._compare._references import Reference
 from combinations._matrix import _ids, _labels
-from combinations._matrix._algebra import Decorator
 from combinations._run import _case, _requirements, _reservation, _watching
 from combinations._run._body import MisuseError
 from combinations._run._case import CaseRun
@@ -46,7 +44,22 @@ def attach(test: _Test, comparison: "Comparison") -> _Test:
         topology = _requirements.topology_of(each)
         if topology and topology.devices != ("/cpu:0",):
             _reservation.reserve_for([each], getattr(test, "__module__", ""), None)
+    body = _body_under_mark(test)
+    if body is not None and comparison.of_references not in getattr(body, _case.WATCHERS, ()):
+        _case.watch(body, comparison.of_references)
     return _watching.decorate(test, comparison, "compare_with")
+
+
+def _body_under_mark(test: Any) -> Any:
+    """Returns what all cases of a test share, if `mark` is decorating just one of them."""
+    if hasattr(test, _case.GENERATED) or hasattr(test, _case.CASE):
+        return None
+    while (test := getattr(test, "__wrapped__", None)) is not None:
+        if generated := getattr(test, _case.GENERATED, None):
+            return generated.body
+        if case := getattr(test, _case.CASE, None):
+            return case.test.body
+    return None
 
 
 class Comparison(_case.Watcher):
@@ -54,6 +67,7 @@ class Comparison(_case.Watcher):
 
     def __init__(self, reference: Mapping[str, Any]) -> None:
         self.reference = {key: _ids.value_of(value) for key, value in reference.items()}
+        self.of_references = _MarkedReferences(self)
 
     def before(self, run: CaseRun, execute: Execute) -> None:
         checks = _recording(run).checks
@@ -69,16 +83,8 @@ class Comparison(_case.Watcher):
             return
         run.own_reference = False
         _start_server(run)
-        against = _Against(run, execute, chosen, changes, self._marks(run))
+        against = _Against(run, execute, chosen, changes)
         checks.append(against.check)
-
-    def _marks(self, run: CaseRun) -> list[Decorator]:
-        """Returns what gives the reference this watcher, if the case has it from `mark`."""
-        if any(
-            self in getattr(each, _case.WATCHERS, ()) for each in (run.owner, run.case.test.body)
-        ):
-            return []
-        return [functools.partial(_case.watch, watcher=self)]
 
     @contextlib.contextmanager
     def around_case(self, run: CaseRun) -> Iterator[None]:
@@ -100,6 +106,43 @@ class Comparison(_case.Watcher):
             _recording(run).checks.pop(0)(recordings)
         except _joining.NothingRecordedError as error:
             raise MisuseError(error) from None
+
+
+class _MarkedReferences(_case.Watcher):
+    """Lets the references of a comparison record, when `mark` gave it to other rows alone."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    def _for(self, run: CaseRun) -> _case.Watcher:
+        own, wanted = run.case.row.values, self._comparison.reference
+        is_listed_one = all(
+            key in own and (_is_same(own[key], value) or _is_same([own[key]], value))
+            for key, value in wanted.items()
+        )
+        is_compared = any(isinstance(each, Comparison) for each in run.watchers)
+        is_reference = (run.is_extra or is_listed_one) and not is_compared
+        return self._comparison if is_reference else _case.Watcher()
+
+    def before(self, run: CaseRun, execute: Execute) -> None:
+        if run.is_extra and self._for(run) is self._comparison:
+            _recording(run).checks.append(lambda recordings: None)
+        else:
+            self._for(run).before(run, execute)
+
+    def around_case(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
+        return self._for(run).around_case(run)
+
+    def around_fixture(
+        self, run: CaseRun, name: str
+    ) -> contextlib.AbstractContextManager[list[Any]]:
+        return self._for(run).around_fixture(run, name)
+
+    def around_body(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
+        return self._for(run).around_body(run)
+
+    def after(self, run: CaseRun, recorded: Sequence[Any]) -> None:
+        self._for(run).after(run, recorded)
 
 
 def _recording(run: CaseRun) -> Recording:
@@ -182,7 +225,6 @@ class _Against:
         execute: Runs its test.
         chosen: The values that `compare_with` gives.
         changes: Those that the case does not have.
-        marks: For the reference's row.
 
     Raises:
         unittest.SkipTest: If the reference skips.
@@ -190,18 +232,13 @@ class _Against:
     """
 
     def __init__(
-        self,
-        run: CaseRun,
-        execute: Execute,
-        chosen: Mapping[str, Any],
-        changes: Mapping[str, Any],
-        marks: Sequence[Decorator],
+        self, run: CaseRun, execute: Execute, chosen: Mapping[str, Any], changes: Mapping[str, Any]
     ) -> None:
-        self._run, self._execute, self._marks = run, execute, marks
+        self._run, self._execute = run, execute
         self._name = ", ".join(f"{k}={_labels.Axis().label(v)}" for k, v in chosen.items())
         self._may_change_dtype = not all(isinstance(v, NamedDistribution) for v in changes.values())
         combination = {**run.case.row.values, **chosen}
-        self._reference: Reference = _references.CACHE.get(execute, combination, marks, run.case)
+        self._reference: Reference = _references.CACHE.get(execute, combination, run.case)
         if self._reference.skip is not None:
             raise unittest.SkipTest(f"Its reference, {self._name}, skips: {self._reference.skip}")
         if self._reference.is_empty:
@@ -251,7 +288,7 @@ class _Against:
     def _run_reference_again(self) -> None:
         reference = self._reference
         if not reference.has_run_again:
-            second = _references.run(self._execute, reference.combination, self._marks)
+            second = _references.run(self._execute, reference.combination)
             reference.instability = _references.instability(reference, second)
             reference.has_run_again = True
 

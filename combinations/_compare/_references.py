@@ -12,7 +12,6 @@ import numpy as np
 from combinations._compare import _differences, _joining
 from combinations._compare._joining import Key, RecordingError, Value
 from combinations._compare._recording import Recording
-from combinations._matrix._algebra import Decorator
 from combinations._run._result import Execute
 
 __tracebackhide__ = True
@@ -59,10 +58,10 @@ class Reference:
     first_user: object = None
 
 
-def run(execute: Execute, combination: Mapping[str, Any], marks: Sequence[Decorator]) -> Reference:
+def run(execute: Execute, combination: Mapping[str, Any]) -> Reference:
     token = _running.set(execute.key)
     try:
-        result = execute(combination, marks)
+        result = execute(combination)
     finally:
         _running.reset(token)
     outcome = result.decisive
@@ -120,20 +119,14 @@ class Cache:
         self._references: collections.OrderedDict[Hashable, Reference] = collections.OrderedDict()
         self._lock = threading.Lock()
 
-    def get(
-        self,
-        execute: Execute,
-        combination: Mapping[str, Any],
-        marks: Sequence[Decorator],
-        user: object,
-    ) -> Reference:
+    def get(self, execute: Execute, combination: Mapping[str, Any], user: object) -> Reference:
         """Returns the reference that has these values, for the case `user`."""
         key = execute.key, frozenset((k, _identity(v)) for k, v in combination.items())
         with self._lock:
             reference = self._references.pop(key, None)
         # A case that runs again, as a flaky test's may, gets a new try at its reference too.
         if reference is None or reference.first_user is user:
-            reference = run(execute, combination, marks)
+            reference = run(execute, combination)
             reference.first_user = user
         with self._lock:
             self._references[key] = reference

@@ -11,9 +11,12 @@ __tracebackhide__ = True
 
 _Test = TypeVar("_Test")
 
+# The attribute under which a class with no cases yet keeps the name of its decorator.
+_NEEDS_CASES = "_combinations_needs_cases"
+
 
 def decorate(test: _Test, watcher: _case.Watcher, decorator: str) -> _Test:
-    """Gives a test a watcher. A function then fails if it runs where no such watcher sees it.
+    """Gives a test a watcher. It then fails if it runs with no generated case to watch.
 
     Args:
         test: A function or a class. `generate` may come later, so only a call can tell.
@@ -22,7 +25,33 @@ def decorate(test: _Test, watcher: _case.Watcher, decorator: str) -> _Test:
     """
     if inspect.isfunction(test) and not hasattr(test, _case.GENERATED):
         test = _checking(test, type(watcher), decorator)
+    elif isinstance(test, type) and not hasattr(test, _case.CASES):
+        _check_in_set_up(test, decorator)
     return _case.watch(test, watcher)
+
+
+def _check_in_set_up(owner: Any, decorator: str) -> None:
+    """Has unittest call `check_class`, as the pytest plugin does."""
+    own = vars(owner).get("setUp")
+
+    def setUp(self: Any) -> None:
+        check_class(type(self))
+        (own.__get__(self) if own else super(owner, self).setUp)()
+
+    setattr(owner, _NEEDS_CASES, decorator)
+    owner.setUp = setUp
+
+
+def check_class(owner: type | None) -> None:
+    """Fails a test whose class has a watcher, and is still without cases now that it runs."""
+    if hasattr(owner, _NEEDS_CASES) and owner and not hasattr(owner, _case.CASES):
+        text = (
+            f"{owner.__name__} has {getattr(owner, _NEEDS_CASES)}, which acts only on generated "
+            "cases, and has none. Put generate(combine(...)) on the class or on a test of it."
+        )
+        if _NEEDS_CASES in vars(owner):
+            raise TypeError(text)
+        STATE.note(text)  # Its base class may be there for other subclasses.
 
 
 def _checking(test: Any, kind: type, decorator: str) -> Any:

@@ -67,6 +67,25 @@ class TimeoutTest(parameterized.TestCase):
         self.assertEqual(outcome.counts, {"errors": 1})
         self.assertRegex(outcome.text, "test has combinations.timeout.*Put generate")
 
+    def test_it_is_refused_on_a_class_that_has_no_cases(self):
+        @timeout(30)
+        class Case(unittest.TestCase):
+            def setUp(self):
+                self.is_set_up = True
+
+            def test(self):
+                pass
+
+        class WithCases(Case):
+            @generate(combine(size=1))
+            def test_sized(self, size):
+                self.assertTrue(self.is_set_up)
+
+        outcome = suites.run(Case)
+        self.assertEqual(outcome.counts, {"errors": 1})
+        self.assertRegex(outcome.text, "Case has combinations.timeout.*Put generate")
+        self.assertEqual(suites.run(WithCases).counts, {"passed": 2})
+
     @parameterized.parameters((hang, "hang"), (catch_everything, "hang"), (backtrack, "backtrack"))
     def test_in_the_main_process(self, body, function):
         torn_down = []

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from combinations._run import _enter, _pytest_internals, _stacks, _stages
+from combinations._run import _enter, _pytest_internals, _stacks, _stages, _watching
 from combinations._run._case import CASE_PARAMETER, CaseRun, Watcher
 from combinations._run._outcome import FROM_WORKERS
 from combinations._run._state import STATE
@@ -56,7 +56,9 @@ class Stages:
             if may_run_extras and not _pytest_internals.is_skipped_by_mark(item):
                 _prepare(item, run)
             _pytest_internals.replace_fixture_filling(item, lambda: self._set_up(item, run))
-        return (yield)
+        yield
+        if case is None:
+            _watching.check_class(getattr(item, "cls", None))
 
     def _set_up(self, item: pytest.Function, run: CaseRun) -> None:
         names = list(item.fixturenames)

@@ -96,6 +96,18 @@ class ReferenceTest(Base):
 
         self.check(suites.run(Case), {"passed": 1, "failed": 1}, "its reference, b=1")
 
+    def test_the_reference_of_a_marked_row_needs_no_mark(self):
+        marked = mark(combine(scale=[1.0, 2], size=[1, 2]), compare_with(scale=1))
+
+        class Case(unittest.TestCase):
+            @generate(combine(scale=[1, 3], size=1) + marked)
+            def test(self, scale, size):
+                record("x", float(scale))
+
+        outcome = suites.run(Case)
+        self.check(outcome, {"passed": 3, "failed": 2, "errors": 1}, "its reference, scale=1")
+        self.assertIn("outside a compared case", outcome.text)
+
     def test_select_changes_no_verdict(self):
         matrix = combine(scale=[1, 2, 3])
         outcome = run(lambda scale: record("x", scale), matrix, {"scale": 1}, select="scale=2")
