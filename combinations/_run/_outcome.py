@@ -50,6 +50,7 @@ class Outcome(NamedTuple):
         subtest: The subTest that it is about, if any.
         caused_by_peer: Whether it only says that another worker failed or went away.
         xfail: The reason and the strictness of pytest's xfail mark, if one applied.
+        exit_code: What `pytest.exit` was given as its `returncode`.
     """
 
     kind: Status
@@ -60,6 +61,7 @@ class Outcome(NamedTuple):
     subtest: SubTest | None = None
     caused_by_peer: bool = False
     xfail: tuple[str, bool] | None = None
+    exit_code: int | None = None
 
     @property
     def is_problem(self) -> bool:
@@ -103,6 +105,8 @@ def of_exception(
     kind = kind_of(error, failure_type)
     if kind in ("skip", "xfail"):
         return Outcome(kind, str(error), **fields)
+    if type(error).__module__ == "_pytest.outcomes":
+        fields["exit_code"] = getattr(error, "returncode", None)
     shown = _stacks.printable(error)
     return Outcome(
         kind,

@@ -24,6 +24,7 @@ from combinations._run import (
     _awaiting,
     _body,
     _enter,
+    _outcome,
     _preflight,
     _stages,
     _unittest_internals,
@@ -196,8 +197,11 @@ def _run_test_case(
     elif run.placement is not None:
         replacements = _remote_methods(run, name, method)
     elif run.member is not None:
-        replacements = {name: _reporting_its_end(run, getattr(test_case, name))}
-    if "setUp" in replacements and "pytest" in sys.modules:
+        replacements = {
+            "setUp": functools.partial(_reporting_a_skip, run, test_case.setUp),
+            name: _reporting_its_end(run, getattr(test_case, name)),
+        }
+    if (run.refusal is not None or run.placement is not None) and "pytest" in sys.modules:
         from combinations._run import _pytest_internals  # It imports pytest.
 
         _pytest_internals.forget_postponed_tear_down(result)
@@ -261,6 +265,15 @@ def _remote_methods(run: CaseRun, name: str, method: Any) -> dict[str, Callable[
         "asyncSetUp": do_nothing,
         "asyncTearDown": do_nothing,
     }
+
+
+def _reporting_a_skip(run: CaseRun, set_up: Callable[[], None]) -> None:
+    try:
+        set_up()
+    except BaseException as error:
+        if _outcome.kind_of(error) == "skip":  # The cleanups that it has added come next.
+            STATE.on_body_end(run, error)
+        raise
 
 
 def _reporting_its_end(run: CaseRun, method: Any) -> Callable[[], Any]:

@@ -76,7 +76,7 @@ class RemoteItem:
                 results = self._set_up(self._remote)
             if not remote_run.lost_a_port(results):
                 break
-        whole = self._verdicts(results).whole
+        whole = remote.play_subtests(self._verdicts(results), None)
         if not whole.is_problem and self._may_go_on(results):
             return Verdict("pass")  # A worker that left in its set-up says so again in the call.
         return whole
@@ -117,7 +117,8 @@ class RemoteItem:
         first = item.stash.get(pytest_items.FIRST_VARIABLES, {})
         removed = {name: value for name, value in first.items() if name not in os.environ}
         orders = pytest_worker.FixtureOrders(self._plan.steps, os.getcwd(), removed)
-        return workers.set_up(pytest_worker.set_up, address, sent, orders)
+        release = group.request(pytest_worker.call_early)
+        return workers.set_up(pytest_worker.set_up, address, sent, orders, release=release)
 
     def _abandon(self) -> None:
         if self._remote:

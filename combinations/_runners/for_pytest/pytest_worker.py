@@ -111,6 +111,8 @@ class _WorkerPlugin(pytest_stages.Stages):
         self.session: pytest.Session | None = None
         self.fixtures = WorkerFixtures()
         self.is_in_case = self.has_served = False
+        # The test that is set up, until it has been called.
+        self.uncalled: pytest_items.QuietItem | None = None
         self._collectors: dict[tuple[pathlib.Path, ...], pytest.Collector] = {}
         self._items: dict[tuple[Any, ...], list[pytest.Function]] = {}
         self._collection_errors: list[str] = []
@@ -264,6 +266,13 @@ def go_on(depth: int | None) -> Any:
     return worker.resume(depth) if _session and _session.is_in_case else None
 
 
+def call_early() -> None:
+    """Calls the test while its peers are still in their fixtures, which may wait for it."""
+    if _session and (quiet := _session.uncalled):
+        _session.uncalled = None
+        quiet.call()
+
+
 def tear_down_early() -> Reply:
     """Tears down the item's own fixtures while its peers are still in their test."""
     assert _session is not None and _session.session is not None
@@ -301,12 +310,12 @@ def set_up(address: ItemAddress, sent: SentCase, orders: FixtureOrders) -> Reply
     plugin.fixtures.begin(quiet.item, orders.steps)
     plugin.is_in_case = True
     try:
-        quiet.in_protocol(lambda: _phases(quiet, run, plugin.fixtures, orders, told))
+        quiet.in_protocol(lambda: _phases(quiet, run, plugin, orders, told))
         fixtures, properties = plugin.fixtures, quiet.item.user_properties
         aftermath = Aftermath(fixtures.changes(), fixtures.overruled, fixtures.lost, properties)
         return Reply(value=payload.pack(aftermath))
     finally:
-        plugin.is_in_case = False
+        plugin.is_in_case, plugin.uncalled = False, None
         quiet.release()
 
 
@@ -335,19 +344,20 @@ def _lending(variables: dict[str, str]) -> Iterator[None]:
 def _phases(
     quiet: pytest_items.QuietItem,
     run: CaseRun,
-    fixtures: WorkerFixtures,
+    plugin: _WorkerPlugin,
     orders: FixtureOrders,
     told: Sequence[Outcome],
 ) -> None:
     with _lending(orders.removed_variables):
         is_set_up = quiet.set_up()
-    if is_set_up and not fixtures.has_own_folder:
+    if is_set_up and not plugin.fixtures.has_own_folder:
         os.chdir(orders.folder)
+    plugin.uncalled = quiet if is_set_up else None
     depth = worker.pause(Reply())
     if depth is None:
-        if is_set_up:
+        if plugin.uncalled:
             quiet.call()
-        else:  # It skipped, and its peers go on.
+        else:  # It skipped in its set-up, or was called early.
             worker.notify(*told)
         depth = worker.pause(Reply(value=payload.pack(run.recorded)))
     quiet.tear_down(quiet.item.listchain()[depth - 1] if depth else None)
@@ -357,4 +367,4 @@ def _tell_body_end(item: pytest.Item, run: CaseRun, error: BaseException | None)
     outcome = unittest_worker.body_outcome(run, error)
     if error and outcome.is_problem and (xfail := _pytest_internals.xfail_for(item, error)):
         outcome = outcome._replace(kind="xfail", xfail=xfail)
-    worker.tell(Notice(body_ended=outcome))
+    unittest_worker.end_body(outcome)

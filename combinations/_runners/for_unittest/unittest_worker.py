@@ -55,7 +55,17 @@ def body_outcome(run: CaseRun, error: BaseException | None) -> Outcome:
 def _tell_body_end(run: CaseRun, error: BaseException | None) -> None:
     # After a pass with nothing to tear down, the reply is about to say as much.
     if error is not None or _unittest_internals.has_teardown(run.instance):
-        worker.tell(Notice(body_ended=body_outcome(run, error)))
+        end_body(body_outcome(run, error))
+
+
+def end_body(outcome: Outcome) -> None:
+    """Tells the parent how a body ended. If that was early, waits until the peers' have ended.
+
+    Otherwise a collective in `tearDown` would meet one that a peer makes in its body.
+    """
+    worker.tell(Notice(body_ended=outcome))
+    if outcome.ends_test:
+        member.hold()
 
 
 def run_case(owner: type, name: str, sent: SentCase, arguments: Mapping[str, Any]) -> Reply:

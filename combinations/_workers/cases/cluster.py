@@ -20,8 +20,6 @@ from combinations._workers.processes.supervisor import Limit, Rules, WorkerResul
 # For the server to import a framework. It does not count against a case's timeout.
 _SERVER_SECONDS = 300.0
 _EXIT_SECONDS = 2.0
-# PyTorch's words, when a teardown's collective meets the one that a peer was stopped in.
-_OUT_OF_STEP = "Detected mismatch between collectives"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,7 +201,9 @@ def _blaming_the_lost(result: WorkerResult) -> WorkerResult:
     """A teardown that only waited for a lost peer is told of, but is no failure of its own."""
     if result.fate in ("deadlocked", "timed out"):
         result = result._replace(fate="cut in teardown")
-    outcomes = [e for e in result.outcomes if not (e.caused_by_peer or _OUT_OF_STEP in e.summary)]
+    outcomes = [
+        e for e in result.outcomes if not (e.caused_by_peer or member.OUT_OF_STEP in e.summary)
+    ]
     return result._replace(outcomes=outcomes)
 
 

@@ -16,7 +16,11 @@ from combinations._run._case import Case, CaseRun, Watcher
 from combinations._run._outcome import Outcome
 from combinations._run._preflight import Placement
 from combinations._workers.cases import forwarding, seeds
-from combinations._workers.processes import barrier, context
+from combinations._workers.processes import barrier, context, worker
+from combinations._workers.processes.messages import Reply
+
+# PyTorch's words, when a teardown's collective meets the one that a peer was stopped in.
+OUT_OF_STEP = "Detected mismatch between collectives"
 
 
 class _Member(Watcher):
@@ -27,6 +31,7 @@ class _Member(Watcher):
         self.backend: Backend | None = _registry.load(name) if name else None
         self.clusters = part_of(self.backend, Clusters) if self.backend else Clusters()
         self.seeds: seeds.WorkerSeeds | None = None
+        self.has_lost_a_peer = False
 
     @contextlib.contextmanager
     def around_case(self, run: CaseRun) -> Iterator[None]:
@@ -130,9 +135,15 @@ def new_run(case: Case, owner: type | None, seed: int, is_extra: bool) -> CaseRu
     return run
 
 
+def hold() -> None:
+    """Returns once every peer has ended its test's body, or has been stopped in it."""
+    _member.has_lost_a_peer = worker.pause(Reply(is_held=True))
+
+
 def with_blame(outcome: Outcome, error: BaseException | None) -> Outcome:
     """Returns the outcome, marked if its error only says that a peer failed or went away."""
-    if error is not None and _member.clusters.is_caused_by_peer(error):
+    is_out_of_step = _member.has_lost_a_peer and OUT_OF_STEP in outcome.summary
+    if error is not None and (is_out_of_step or _member.clusters.is_caused_by_peer(error)):
         return outcome._replace(caused_by_peer=True)
     return outcome
 

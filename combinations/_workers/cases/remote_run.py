@@ -86,8 +86,11 @@ class RemoteRun:
         early = self.state.without_test_objects()
         return self._checked(self.cluster.ask(self._rules, early, function, *args))
 
-    def set_up(self, function: Callable[..., Any], *args: Any) -> list[WorkerResult]:
-        return self._checked(self.cluster.ask(self._rules, self.state, function, *args))
+    def set_up(
+        self, function: Callable[..., Any], *args: Any, release: Request | None = None
+    ) -> list[WorkerResult]:
+        rules = self._rules._replace(release=release)
+        return self._checked(self.cluster.ask(rules, self.state, function, *args))
 
     def call(
         self, function: Callable[..., Any], *args: Any, release: Request | None = None

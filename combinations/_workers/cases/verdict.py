@@ -130,6 +130,8 @@ def _without_echoes(found: list[_Reported], results: Sequence[WorkerResult]) -> 
         if (each.is_problem or each.ends_test) and not each.caused_by_peer
     }
     causes |= {result.task.label for result in results if result.fate == "deadlocked"}
+    if causes:  # A worker that was stopped for one of them has left too.
+        causes |= {result.task.label for result in results if result.fate == "cut short"}
     return [(t, each) for t, each in found if not (each.caused_by_peer and causes - {t.label})]
 
 
@@ -149,6 +151,9 @@ def _judge(found: Sequence[_Reported], results: Sequence[WorkerResult], ending: 
     problems = [(task, each) for task, each in found if each.is_problem or each.kind == first.kind]
     error = _outcome.rebuild(first, _message(problems, results, ending))
     vars(error)[_outcome.FROM_WORKERS] = True
+    if first.exit_code is not None:  # A 0 must not hide another worker's failure.
+        codes = [each.exit_code for each in outcomes if each.is_problem]
+        vars(error)["returncode"] = max(1 if code is None else code for code in codes)
     fates = {result.fate for result in results}
     raised = any(each.is_problem for result in results for each in result.outcomes)
     is_hang = bool(fates & {"timed out", "deadlocked"}) and "died" not in fates and not raised

@@ -64,12 +64,14 @@ class Reply(NamedTuple):
         value: What it returned or raised, where the caller wants that and it can travel.
         coverage: What coverage.py measured, if the parent is measuring.
         notes: Lines for the run's summary.
+        is_held: Whether the call is not over, and waits for its peers to end their test's body.
     """
 
     outcomes: tuple[Outcome, ...] = ()
     value: Payload | None = None
     coverage: bytes | None = None
     notes: tuple[str, ...] = ()
+    is_held: bool = False
 
 
 def encode(message: Request | Notice | Reply) -> bytes:

@@ -14,10 +14,11 @@ from combinations._run._clock import Clock
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
 from combinations._workers.deadlock.watch import Deadlock, Watch
-from combinations._workers.processes import line_coverage, process
+from combinations._workers.processes import line_coverage, payload, process
 from combinations._workers.processes.messages import Forwarded, Notice, Reply, Request
 from combinations._workers.processes.payload import Payload
 from combinations._workers.processes.process import Process
+from combinations._workers.processes.worker import resume
 
 # How long the peers of a worker that has failed get to give their own verdicts.
 GRACE_SECONDS = 0.5
@@ -78,6 +79,7 @@ class Progress:
         reply: Its reply, once that has come.
         began: Whether it has said anything.
         body_ended: How its test's body ended, if it has.
+        is_held: Whether it waits to tear down until every other body has ended.
         failed_at: When it failed or died, by `time.monotonic`.
         left_at: When it skipped, or failed as expected.
         stopped: Why this process gave up on it.
@@ -89,7 +91,7 @@ class Progress:
         self.outcomes: list[Outcome] = []
         self.reply: Reply | None = None
         self.first_reply: Reply | None = None
-        self.began = False
+        self.began = self.is_held = False
         self.body_ended: Outcome | None = None
         self.failed_at = self.left_at = math.inf
         self.stopped: Fate | None = None
@@ -127,7 +129,8 @@ class Progress:
         return events
 
     def _take_reply(self, reply: Reply, now: float) -> None:
-        self.reply = self.first_reply or reply
+        self.is_held = reply.is_held
+        self.reply = None if reply.is_held else self.first_reply or reply
         if any(each.is_problem and not each.caused_by_peer for each in self.outcomes):
             self.failed_at = min(self.failed_at, now)
         if reply.coverage:
@@ -138,7 +141,9 @@ class Progress:
     def all_outcomes(self) -> list[Outcome]:
         """Returns its outcomes, with the body's if its runner never got to report that."""
         body = self.body_ended
-        if self.reply or not body or not body.ends_test:
+        # unittest drops an expected failure if `tearDown` raises, as it does for a lost peer.
+        is_reported = self.reply and not any(each.caused_by_peer for each in self.outcomes)
+        if is_reported or not body or not body.ends_test:
             return self.outcomes
         return (
             self.outcomes
@@ -157,8 +162,8 @@ class Rules(NamedTuple):
         is_teardown: Whether all are tearing down, so that a failure of one stops no other at once.
         must_live: Whether it is a failure for a worker to end after it has answered.
         finds_deadlocks: False if something else, such as a restart, may yet free a worker.
-        release: For workers that have answered and are held before their teardown. It is sent
-            if the rest are stuck, since that teardown may be what they wait for.
+        release: For workers that have answered and wait for their next phase. It is sent if the
+            rest are stuck, since that phase may be what they wait for.
         show: Called with each event that a worker sends.
         stream: Called with a worker's new lines as they come.
     """
@@ -201,6 +206,7 @@ class Supervisor:
             self._stop_the_needless(now)
         if self._unfinished():
             self._stop_the_stuck(now)
+            self._resume_teardowns()
         return not self._unfinished()
 
     def _unfinished(self) -> list[Progress]:
@@ -237,12 +243,12 @@ class Supervisor:
         has_failed = any(part.failed_at < math.inf for part in parts)
         has_left = any(part.left_at < math.inf for part in parts)
         if now >= self._deadline:
-            late = [part.worker for part in unfinished]
+            late = [part.worker for part in unfinished if not part.is_held]
             self._stacks = dict(zip(late, process.stacks(late), strict=True))
             for part in unfinished:
-                self._stop(part, "timed out")
+                self._stop(part, "cut in teardown" if part.is_held else "timed out")
         elif self._rules.finds_deadlocks and (not self._is_debugging or has_failed or has_left):
-            deadlock = self._watch.check([part.worker for part in parts if part.is_over])
+            deadlock = self._watch.check([p.worker for p in parts if p.is_over or p.is_held])
             leavers = [part.worker for part in parts if part.left_at < math.inf or part.stopped]
             # A skip must not hide workers that are stuck for a reason of their own.
             if deadlock and (has_failed or deadlock.is_all_due_to(leavers)):
@@ -251,6 +257,14 @@ class Supervisor:
                 self._deadlock = deadlock
                 for worker in deadlock.stuck:
                     self._stop(self.parts[worker], "deadlocked")
+
+    def _resume_teardowns(self) -> None:
+        testing = [part for part in self._unfinished() if part.worker not in self._rules.optional]
+        if all(part.is_tearing_down for part in testing):
+            for part in (each for each in self._unfinished() if each.is_held):
+                part.is_held = False
+                has_lost_one = any(each.stopped for each in self.parts.values())
+                part.worker.send(Request(payload.pack((resume, (has_lost_one,))), None))
 
     def _release_the_held(self) -> bool:
         release = self._rules.release
