@@ -11,6 +11,7 @@ import time
 from absl.testing import absltest, parameterized
 
 from tests import user_runs
+from tests.test_combinations.test_parity import runs
 
 SOURCE = """
 import os
@@ -50,7 +51,9 @@ class DebugTest(parameterized.TestCase):
         pathlib.Path(folder, user_runs.FILE).write_text(SOURCE)
         self.terminal, theirs = os.openpty()
         self.addCleanup(os.close, self.terminal)
-        env = user_runs.environment(WAY=way, COMBINATIONS_TIMEOUT="1", TERM="dumb")
+        env = user_runs.environment(
+            WAY=way, COMBINATIONS_TIMEOUT="1", TERM="dumb", **runs.plugins()
+        )
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
         process = subprocess.Popen([sys.executable, *args], cwd=folder, env=env, **streams)
         self.addCleanup(process.wait)
@@ -77,7 +80,7 @@ class DebugTest(parameterized.TestCase):
     def test_the_rank_stops_in_the_tests_own_frame(self, runner, args, way, code):
         process = self.start([*user_runs.RUNNERS[runner], *args], way)
         self.read_until("(Pdb) ")
-        time.sleep(2.5)  # Longer than the timeout, and than it takes to find a deadlock.
+        time.sleep(1.6)  # Longer than the timeout, and than it takes to find a deadlock.
         os.write(self.terminal, b"p secret * 2\n")
         self.read_until("2002")
         os.write(self.terminal, b"continue\n")
@@ -94,7 +97,7 @@ class DebugTest(parameterized.TestCase):
         self.assertIn("this case's ranks end at 2", done.output)
 
     def test_pdb_calls_no_tear_down_where_there_was_no_set_up(self):
-        done = user_runs.run(NEVER_SET_UP_HERE, "pytest", ["--pdb"])
+        done = user_runs.run(NEVER_SET_UP_HERE, "pytest", ["--pdb"], runs.plugins())
         self.assertIn("1 passed, 1 skipped", done.output)
         self.assertEqual(done.code, 0, done.output)
 

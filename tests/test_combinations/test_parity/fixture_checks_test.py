@@ -306,7 +306,7 @@ class FixtureChecksTest(absltest.TestCase):
     def test_only_a_guess_is_noted(self):
         notes = report_of(PASSING).notes
         self.assertRegex(notes, r"fixture published .* vendor\.publish.*per_worker")
-        self.assertRegex(notes, r"fixture report .*saw only one")
+        self.assertRegex(notes, r"fixture report, .*saw only one")
         self.assertRegex(notes, r"fixture gathered .*rank 0 did alone")
         self.assertNotRegex(notes, r"fixture (odd_\w+|saved|made_from_it) ")
 

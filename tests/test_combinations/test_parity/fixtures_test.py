@@ -451,6 +451,18 @@ def test_failure_after_a_skip_in_set_up(last_only): assert False, "late"
 def test_peer_that_waits_after_a_skip_in_set_up(last_only):
     multi_process_runner.get_barrier().wait()
 
+@pytest.fixture
+def late_start():
+    if process_index() == 0:
+        multi_process_runner.get_barrier().wait()
+
+@two
+def test_fixture_that_waits_for_a_peers_test(late_start):
+    count(f"called in {process_index()}")
+    if is_last():
+        multi_process_runner.get_barrier().wait()
+    assert counted(f"called in {process_index()}") == 1
+
 @pytest.fixture(scope="class")
 def unused():
     yield (called := mock.Mock())
@@ -496,7 +508,8 @@ class FixturesTest(parameterized.TestCase):
             "fixture_that_works_only_in_workers fixture_that_raises_in_workers "
             "setting_made_by_a_with fixture_that_gives_a_global data_about_a_live_argument "
             "value_that_differs_from_the_patch use zero removed_variable "
-            "shared_and_merged_containers setting_made_by_a_method"
+            "shared_and_merged_containers setting_made_by_a_method "
+            "fixture_that_waits_for_a_peers_test"
         )
         expected = {
             **{name: ["passed"] for name in passing.split()},

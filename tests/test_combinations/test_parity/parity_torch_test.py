@@ -45,6 +45,34 @@ def test_skip_before_a_collective(in_step):
     dist.all_reduce(torch.ones(2))
 """
 
+IN_STEP = """
+import unittest, torch, torch.distributed as dist
+from absl.testing import absltest
+from strategies.strategy_combinations import topology
+
+@generate(combine(strategy=topology(3)))
+class InStep(absltest.TestCase):
+    def setUp(self):
+        self.addCleanup(dist.barrier)
+        if "set_up" in self.id() and is_last():
+            self.skipTest("only here")
+
+    def test_skip_in_set_up(self): dist.all_reduce(torch.ones(2))
+
+    def test_skip(self):
+        if is_last():
+            self.skipTest("only here")
+        dist.all_reduce(torch.ones(2))
+
+    @unittest.expectedFailure
+    def test_expected_failure(self):
+        self.assertFalse(is_last())
+        dist.all_reduce(torch.ones(2))
+
+if __name__ == "__main__":
+    absltest.main()
+"""
+
 
 class TorchParityTest(absltest.TestCase):
     def test_fixtures(self):
@@ -54,6 +82,14 @@ class TorchParityTest(absltest.TestCase):
             "skip_before_a_collective": ["skipped", "only here"],
         }
         runs.check_parity(self, runs.run(SCENARIOS, "pytest"), expected)
+
+    def test_a_barrier_in_the_teardown_of_a_rank_that_left_early(self):
+        expected = {
+            "skip_in_set_up": ["skipped", "only here"],
+            "skip": ["skipped", "only here"],
+            "expected_failure": ["expected_failure"],
+        }
+        runs.check_parity(self, runs.run(IN_STEP, "absltest"), expected)
 
 
 if __name__ == "__main__":

@@ -127,17 +127,21 @@ def test_expected(): assert not is_last()
 @pytest.mark.xfail(raises=KeyError)
 @two
 def test_xfail_and_another_error():
-    time.sleep(is_last())
+    time.sleep(0.7 * is_last())
     raise ValueError("another") if is_last() else KeyError
 
 @pytest.mark.xfail
 @two
 def test_xfail_and_a_crash():
-    time.sleep(is_last())
+    time.sleep(0.7 * is_last())
     os._exit(3) if is_last() else 1 / 0
 
 @two
 def test_breakpoint(): breakpoint()
+
+@combinations.compare_with(size=1)
+class TestWithoutCases:
+    def test_uncompared(self): pass
 """
 
 EXPECTED = {
@@ -168,7 +172,6 @@ EXPECTED = {
 PLUGINS = """
 import asyncio, os, pathlib, time
 import pytest, pytest_asyncio
-from hypothesis import given, strategies as st
 import library
 
 @both
@@ -188,7 +191,7 @@ async def loop(): return asyncio.get_running_loop()
 @both
 async def test_asyncio(loop): assert loop is not asyncio.get_running_loop(), "one loop"
 
-@pytest.mark.timeout(2, func_only=True)
+@pytest.mark.timeout(0.5, func_only=True)
 @both
 def test_timeout(): time.sleep(60)
 
@@ -204,16 +207,21 @@ def test_rerun():
 @both
 def test_rerun_in_vain(): assert not is_last(), "always"
 
-@both
-@given(n=st.integers())
-def test_hypothesis(n): assert n < 1000
-
 if pytest.version_tuple >= (9,):
     @both
     def test_subtests(subtests):
         for n in range(3):
             with subtests.test("step", n=n):
                 assert not (n == 1 and is_last()), "in the middle"
+"""
+
+# Apart, since each worker that is started for a failure would import it again.
+HYPOTHESIS = """
+from hypothesis import given, strategies as st
+
+@both
+@given(n=st.integers())
+def test_hypothesis(n): assert n < 1000
 """
 
 WRITERS = """
@@ -228,16 +236,18 @@ def test(n, record_property):
 
 
 class ParityTest(parameterized.TestCase):
-    @parameterized.parameters("pytest", "importlib", "xdist")
-    def test_pytests_own_channels(self, runner):
-        args = ["--setting=strict", "-o", "pythonpath=."]
+    @parameterized.parameters(("pytest", "prepend"), ("xdist", "importlib"))
+    def test_pytests_own_channels(self, runner, import_mode):
+        args = ["--setting=strict", "-o", "pythonpath=.", f"--import-mode={import_mode}"]
         report = runs.run(SCENARIOS, runner, args, FILES)
         runs.check_parity(self, report, EXPECTED)
+        self.assertIn("TestWithoutCases has compare_with, which acts only on", report.output)
         self.assertIn("42 bytes in use", report.of("test_conftest_hook").text)
 
     def test_popular_plugins(self):
         for name in ("check", "mock", "asyncio", "timeout", "rerunfailures"):
             frameworks.check_installed(f"pytest_{name}")
+        others = " ".join(f"-p no:{name}" for name in ("anyio", "huggingface_hub", "pytest_cov"))
         expected = {
             "check": ["failed", "softly"],
             "mocker": ["failed", "Expected: answer(2)", "pytest introspection follows"],
@@ -245,7 +255,6 @@ class ParityTest(parameterized.TestCase):
             "timeout": ["failed", "Timeout"],
             "rerun": ["passed"],
             "rerun_in_vain": ["failed", "always"],
-            "hypothesis": ["failed", "< 1000"],
         }
         if frameworks.need("pytest").version_tuple >= (9,):
             expected["subtests"] = ["failed", "in the middle"]
@@ -256,9 +265,14 @@ class ParityTest(parameterized.TestCase):
                 "pytest",
                 ["-o", "asyncio_default_fixture_loop_scope=function"],
                 FILES,
-                {"PYTEST_ADDOPTS": ""},
+                {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "", "PYTEST_ADDOPTS": others},
             ),
             expected,
+        )
+
+    def test_hypothesis(self):
+        runs.check_parity(
+            self, runs.run(HYPOTHESIS, "pytest"), {"hypothesis": ["failed", "< 1000"]}
         )
 
     def test_plugins_that_write_files_act_once(self):
@@ -270,28 +284,24 @@ class ParityTest(parameterized.TestCase):
             "    with open('heard', 'a') as file: print(report.when, file=file)"
         )
         args = ["-m", "pytest", "--junitxml=j.xml", "--cov=.", "-rP"]
-        done = user_runs.python([*args, "--cov-report=term-missing"], folder)
+        done = user_runs.python(
+            [*args, "--cov-report=term-missing"], folder, runs.plugins("pytest_cov")
+        )
         self.assertIn("1 failed, 1 passed", done.output)
         self.assertRegex(done.output, r"a_test.py +\d+ +0 +100%")
         self.assertIn("[rank 1] line 1 of 1", done.output)
         self.assertEqual((folder / "heard").read_text().split(), ["setup", "call", "teardown"] * 2)
         xml = (folder / "j.xml").read_text()
         self.assertEqual((xml.count("<testcase "), xml.count('name="seen"')), (2, 2))
-        again = user_runs.python(["-m", "pytest", "--lf", "-s"], folder)
+        again = user_runs.python(["-m", "pytest", "--lf", "-s"], folder, runs.plugins())
         self.assertIn("1 failed", again.output)
         self.assertNotIn("1 passed", again.output)
         self.assertLess(again.output.index("[rank 0] line 2 of 0"), again.output.index("FAILURES"))
 
     def test_with_the_plugin_turned_off(self):
         source = runs.PREAMBLE + SCENARIOS
-        args = [
-            "--setting=strict",
-            "-p",
-            "no:combinations",
-            "-k",
-            "setting or builtin or xfail_and",
-        ]
-        done = user_runs.run(source, "pytest", args, runs.FEW_PLUGINS, FILES)
+        args = ["--setting=strict", "-k", "setting or builtin or xfail_and"]
+        done = user_runs.run(source, "pytest", args, runs.NO_PLUGINS, FILES)
         self.assertIn("4 failed, 2 passed", done.output)
 
     def test_a_conftest_that_fails_the_session_of_a_worker_fails_the_run(self):
@@ -302,10 +312,23 @@ class ParityTest(parameterized.TestCase):
         """
         source = runs.PREAMBLE + "import library\n@two\ndef test(): library.LEAKS.append(1)"
         done = user_runs.run(
-            source, "pytest", [], runs.FEW_PLUGINS, {**FILES, "conftest.py": conftest}
+            source, "pytest", [], runs.plugins(), {**FILES, "conftest.py": conftest}
         )
         self.assertEqual(done.code, 1, done.output)
         self.assertIn("pytest session of this worker ended", done.output)
+
+    @parameterized.parameters(("7", "pass", 7), ("0", "assert False", 1))
+    def test_exit_keeps_its_code_unless_that_hides_a_failure(self, given, other, code):
+        source = f"""
+import pytest
+@two
+def test():
+    if is_last(): pytest.exit("enough", returncode={given})
+    {other}
+"""
+        done = user_runs.run(runs.PREAMBLE + source, "pytest", [], runs.plugins())
+        self.assertEqual(done.code, code, done.output)
+        self.assertIn("enough", done.output)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,13 @@ def is_last():
 """
 
 # Each failure restarts the workers, which then import every plugin again.
-_OTHERS = "asyncio anyio check pytest_mock rerunfailures timeout pytest_cov huggingface_hub"
-FEW_PLUGINS = {"PYTEST_ADDOPTS": " ".join(f"-p no:{name}" for name in _OTHERS.split())}
+NO_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+
+def plugins(*others):
+    """Returns the environment for a run with this library's plugin, and only those others."""
+    names = ["combinations._pytest_plugin", *others]
+    return {**NO_PLUGINS, "PYTEST_ADDOPTS": " ".join(f"-p {name}" for name in names)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +50,8 @@ class Report:
 def run(source, runner, args=(), files=None, env=None):
     with tempfile.TemporaryDirectory() as folder:
         path = pathlib.Path(folder, "report.json")
-        env = {**FEW_PLUGINS, "COMBINATIONS_REPORT": str(path), "SCRATCH": folder, **(env or {})}
+        loaded = plugins("xdist") if runner == "xdist" else plugins()
+        env = {**loaded, "COMBINATIONS_REPORT": str(path), "SCRATCH": folder, **(env or {})}
         done = user_runs.run(PREAMBLE + source, runner, args, env, files, timeout=600)
         assert path.exists(), done.output
         report = json.loads(path.read_text())

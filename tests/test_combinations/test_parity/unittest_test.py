@@ -12,6 +12,9 @@ import asyncio, logging, sys, threading, time, unittest, urllib.error, warnings,
 from absl.testing import absltest
 from combinations.multi_process_runner import get_barrier
 
+class Leaky:
+    def __del__(self): raise KeyError("in a finalizer")
+
 class Large: pass
 alive = weakref.WeakSet()
 
@@ -67,20 +70,33 @@ class Ends(absltest.TestCase):
     @two
     def test_late_failure_after_skip(self):
         if not is_last(): self.skipTest("early")
-        time.sleep(1)
+        time.sleep(0.7)
         self.fail("late")
 
     @two
-    def test_skip_with_waiting_peer(self):
-        if not is_last(): self.skipTest("early")
-        get_barrier().wait()
+    def test_side_channels(self):
+        warnings.warn("mind the gap")
+        logging.getLogger("mine").warning("for the %s", "record")
+        thread = threading.Thread(target=lambda: {}["in a thread"])
+        thread.start()
+        thread.join()
+        Leaky()
 
     @two
     @unittest.expectedFailure
     def test_late_crash_after_expected_failure(self):
         self.assertTrue(is_last())
-        time.sleep(1)
+        time.sleep(0.7)
         import os; os._exit(3)
+
+class InStep(absltest.TestCase):
+    def tearDown(self): get_barrier().wait()
+
+    @two
+    def test_skip_with_waiting_peer(self):
+        if not is_last(): self.skipTest("early")
+        get_barrier().wait()
+        self.fail("It met the barrier of a tearDown.")
 
 class TearDown(absltest.TestCase):
     def tearDown(self):
@@ -101,52 +117,44 @@ if __name__ == "__main__":
 """
 
 AFTER_THE_CASE = """
-import os, threading, time, unittest
+import contextlib, os, pathlib, signal, time, unittest
 from absl.testing import absltest
-from combinations import combine, generate, in_main_process, process_index
+from combinations import combine, generate, process_index
 
-class Case(absltest.TestCase):
+class Late:
     @classmethod
     def tearDownClass(cls):
-        if process_index() == 1 and os.environ["WAY"] != "crash":
-            time.sleep(1)
-            raise KeyError("in tearDownClass")
-        time.sleep(in_main_process() * (os.environ["WAY"] == "crash"))
+        if process_index() == 1:
+            time.sleep(0.7 * (cls is Failure))
+            raise KeyError(f"in tearDownClass of {cls.__name__}")
 
+class Expected(Late, absltest.TestCase):
+    @unittest.expectedFailure
+    @generate(combine(num_workers=2))
+    def test(self): self.fail()
+
+class Skip(Late, absltest.TestCase):
     @generate(combine(num_workers=2))
     def test(self):
-        if os.environ["WAY"] == "crash" and process_index() == 1:
-            threading.Timer(0.2, os._exit, [7]).start()
-        if os.environ["WAY"] == "skip" and process_index() == 0:
-            self.skipTest("only here")
-        self.assertNotIn(os.environ["WAY"], ["expected", "failure"])
+        if process_index() == 0: self.skipTest("only here")
 
-    def test_then_time_passes(self):
-        time.sleep(os.environ["WAY"] == "crash")
+class Failure(Late, absltest.TestCase):
+    @generate(combine(num_workers=2))
+    def test(self): self.fail()
 
-if os.environ["WAY"] == "expected":
-    unittest.expectedFailure(Case.test_test_numworkers_2)
-if __name__ == "__main__":
-    absltest.main()
-"""
-
-SIDE_CHANNELS = """
-import logging, threading, warnings
-from absl.testing import absltest
-from combinations import combine, generate
-
-class Leaky:
-    def __del__(self): raise KeyError("in a finalizer")
-
-class Case(absltest.TestCase):
+class Crash(absltest.TestCase):
     @generate(combine(num_workers=2))
     def test(self):
-        warnings.warn("mind the gap")
-        logging.getLogger("mine").warning("for the %s", "record")
-        thread = threading.Thread(target=lambda: {}["in a thread"])
-        thread.start()
-        thread.join()
-        Leaky()
+        if process_index() == 1:
+            pathlib.Path("pid").write_text(str(os.getpid()))
+
+    def test_then_a_worker_dies(self):
+        pid = int(pathlib.Path("pid").read_text())
+        os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            while True:
+                os.kill(pid, 0)
+                time.sleep(0.01)
 
 if __name__ == "__main__":
     absltest.main()
@@ -171,8 +179,8 @@ if __name__ == "__main__":
 class ParityTest(parameterized.TestCase):
     @parameterized.parameters("absltest", "unittest", "pytest", "xdist")
     def test_outcomes_and_details(self, runner):
-        report = runs.run(SCENARIOS, runner)
         is_pytest = runner in ("pytest", "xdist")
+        report = runs.run(SCENARIOS, runner, ["-rP"] if is_pytest else [])
         error = "failed" if is_pytest else "error"
         expected = {
             "pass": ["passed"],
@@ -192,6 +200,7 @@ class ParityTest(parameterized.TestCase):
             "skip_with_waiting_peer": ["skipped", "early"],
             "late_crash_after_expected_failure": ["failed", "exited with code 3"],
             "slow_tear_down": ["failed", "in tearDown"],
+            "side_channels": ["passed"],
             "async": ["failed", "one loop"],
         }
         runs.check_parity(self, report, expected)
@@ -199,33 +208,29 @@ class ParityTest(parameterized.TestCase):
         self.assertNotIn("combinations/_", report.output)
         self.assertEqual(report.of("test_diff").text.count("self.assertEqual([1, 2, 3]"), 1)
         self.assertIn("ranks 0-1", report.of("test_diff").text)
-
-    @parameterized.product(
-        runner=["absltest", "pytest"], way=["expected", "skip", "failure", "crash"]
-    )
-    def test_a_fault_after_the_case_fails_the_run(self, runner, way):
-        done = user_runs.run(AFTER_THE_CASE, runner, env={"WAY": way})
-        self.assertEqual(done.code, 1, done.output)
-        self.assertIn("code 7 between cases" if way == "crash" else "in tearDownClass", done.output)
-
-    @parameterized.parameters("absltest", "unittest", "pytest")
-    def test_what_fails_no_test_is_still_shown(self, runner):
-        done = user_runs.run(SIDE_CHANNELS, runner, ["-rP"] if runner == "pytest" else [])
-        self.assertEqual(done.code, 0, done.output)
         for words in ("UserWarning: mind the gap", "[rank 1] for the record", "in a thread"):
-            self.assertIn(words, done.output)
-        self.assertIn("KeyError: 'in a finalizer'", done.output)
+            self.assertIn(words, report.output)
+        self.assertIn("KeyError: 'in a finalizer'", report.output)
+
+    @parameterized.parameters(("absltest", "errors=4"), ("pytest", " 4 errors"))
+    def test_a_fault_after_the_case_fails_the_run(self, runner, counts):
+        done = user_runs.run(AFTER_THE_CASE, runner, env=runs.plugins())
+        self.assertEqual(done.code, 1, done.output)
+        self.assertIn(counts, done.output)
+        for name in ("Expected", "Skip", "Failure"):
+            self.assertIn(f"in tearDownClass of {name}", done.output)
+        self.assertRegex(done.output, "SIGKILL.* between cases")
 
     @parameterized.parameters("absltest", "pytest")
     def test_a_rerun_repeats_each_workers_numbers(self, runner):
-        first = user_runs.run(RANDOM, runner).output
+        first = user_runs.run(RANDOM, runner, env=runs.plugins()).output
         drawn = set(re.findall(r"<\d (0\.\S+ 0\.\S+)>", first))
         self.assertLen(drawn, 2, first)
         self.assertLen(
             set(re.findall(r"> \[(0\.\d+)\]", first)), 1, "The batch is the same in both."
         )
         seed = re.search(r"Rerun.*\n.*COMBINATIONS_SEED=(\S+)", first)[1]
-        env = {"COMBINATIONS_SEED": seed, "COMBINATIONS_SELECT": "n=2"}
+        env = {**runs.plugins(), "COMBINATIONS_SEED": seed, "COMBINATIONS_SELECT": "n=2"}
         again = user_runs.run(RANDOM, runner, env=env).output
         self.assertEqual(set(re.findall(r"<\d (0\.\S+ 0\.\S+)>", again)), drawn)
 
