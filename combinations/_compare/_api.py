@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
 from combinations._adapters import _torch
-from combinations._compare._tree import Branch, Leaf
 from combinations._run._state import STATE
+
+if typing.TYPE_CHECKING:
+    from combinations._compare._tree import Branch, Leaf
 
 __tracebackhide__ = True
 
@@ -99,7 +101,9 @@ def _tolerance(argument: str, value: Any) -> float | None:
     return float(value)
 
 
-def read(value: Any, convert: Callable[[list[Any]], Sequence[Any]] | None = None) -> Leaf | Branch:
+def read(
+    value: Any, convert: Callable[[list[Any]], Sequence[Any]] | None = None
+) -> "Leaf | Branch":
     """Returns a nested value of any frameworks as a tree of NumPy arrays.
 
     Gathering an array that spans processes is a collective, so each of them must call this.

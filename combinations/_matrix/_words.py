@@ -1,6 +1,11 @@
 """Lists, counts and long texts, as messages write them."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
+
+
+def label_lines(label: str, text: str) -> str:
+    return textwrap.indent(text.rstrip("\n"), f"[{label}] ", lambda _: True)
 
 
 def listed(items: Iterable[object], most: int | None = None) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from combinations import backend
 from combinations.backend import OptimizerSpec, Task, Topology
 from strategies import _nest, runtime
-from strategies.runtime import _errors, _execution, _optimizers, _placement
+from strategies.runtime import _errors, _execution, _placement
 
 
 class NumpyBackend(
@@ -99,6 +99,8 @@ class NumpyBackend(
             self.end_worker_case()
 
     def optimizer(self, spec: OptimizerSpec, *args: Any, **kwargs: Any) -> Any:
+        from strategies.runtime import _optimizers  # Few runs need it.
+
         if len(args) > 1:
             raise TypeError("Only the learning rate can be positional. Name the other settings.")
         settings = {**spec.settings, **({"learning_rate": args[0]} if args else {}), **kwargs}

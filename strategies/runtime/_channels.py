@@ -66,4 +66,4 @@ def connect(path: str, patience: float = 0.0) -> Channel:
             connection.close()
             if time.monotonic() >= deadline:
                 raise
-        time.sleep(0.002)
+        time.sleep(0.0005)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -33,8 +32,7 @@ class Graph:
         return changed(eager=False, graph=self)
 
 
-@dataclasses.dataclass(frozen=True)
-class SessionState:
+class SessionState(NamedTuple):
     """What a `Session` adds to its graph.
 
     Attributes:
@@ -43,7 +41,7 @@ class SessionState:
     """
 
     tasks: TaskTable | None
-    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    values: dict[str, Any]
 
 
 class Context(NamedTuple):

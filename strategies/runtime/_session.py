@@ -38,7 +38,7 @@ class Session:
             from strategies.runtime import _clusters  # Slow to import, and seldom needed.
 
             tasks = _clusters.cluster_at(target)
-        self._state = _context.SessionState(tasks)
+        self._state = _context.SessionState(tasks, {})
         self._closed = False
         self._scopes = contextlib.ExitStack()
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from combinations._matrix import _words
 from combinations._run import _pytest_internals
 from combinations._run._case import CaseRun
 from combinations._runners import sent_case
@@ -178,7 +179,7 @@ class RemoteItem:
         if not self._streams and not any(each.is_problem for each in parts):
             for result in sorted(results, key=lambda result: result.task.rank):
                 if result.output:
-                    print(verdict.label_lines(verdict.rank_label(result.task), result.output))
+                    print(_words.label_lines(verdict.rank_label(result.task), result.output))
         workers.cluster.forget_output()
         return verdicts
 

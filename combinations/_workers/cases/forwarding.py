@@ -8,8 +8,8 @@ import traceback
 import warnings
 from typing import Any, NamedTuple
 
+from combinations._matrix import _words
 from combinations._run import _outcome
-from combinations._workers.cases import verdict
 from combinations._workers.processes import worker
 from combinations._workers.processes.messages import Forwarded, Notice
 
@@ -70,7 +70,7 @@ class ErrorEvent:
     text: str
 
     def show(self, label: str) -> None:
-        print(verdict.label_lines(label, self.text), file=sys.stderr)
+        print(_words.label_lines(label, self.text), file=sys.stderr)
 
 
 def send(event: Forwarded) -> None:

@@ -6,7 +6,6 @@ An error beats a failure, which beats an expected failure, which beats a skip, w
 import collections
 import dataclasses
 import re
-import textwrap
 import unittest
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -58,10 +57,6 @@ class Verdicts(NamedTuple):
     subtests: Sequence[tuple[SubTest, Verdict]] = ()
 
 
-def label_lines(label: str, text: str) -> str:
-    return textwrap.indent(text.rstrip("\n"), f"[{label}] ", lambda _: True)
-
-
 def runs_test(task: Task) -> bool:
     return task.task_type in ("chief", "worker")
 
@@ -109,8 +104,10 @@ def _message(problems: Sequence[_Reported], results: Sequence[WorkerResult], end
     for tasks, each in groups:
         if text := each.trace or (each.summary if "\n" in each.summary else ""):
             heading = _ranks(tasks) if runs_test(tasks[0]) else tasks[0].label
-            sections.append(f"On {heading}:\n{label_lines(tasks[0].label, text)}")
-    outputs = [label_lines(result.task.label, result.output) for result in results if result.output]
+            sections.append(f"On {heading}:\n{_words.label_lines(tasks[0].label, text)}")
+    outputs = [
+        _words.label_lines(result.task.label, result.output) for result in results if result.output
+    ]
     if outputs:
         sections += ["Output of the workers:", *outputs]
     return "\n\n".join(filter(None, [*sections, ending]))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import six
 
-from combinations._workers.cases import verdict
+from combinations._matrix import _words
 from combinations._workers.functions import exceptions
 from combinations._workers.functions.runner_tasks import TaskProgress
 from combinations._workers.processes.supervisor import WorkerResult
@@ -42,7 +42,7 @@ class WorkerTraceback(Exception):
 def describe_failures(tasks: Sequence[TaskProgress]) -> str:
     """Returns the labelled traceback of each of these tasks, or else how it crashed."""
     return "\n".join(
-        verdict.label_lines(task.label, task.outcomes[0].trace)
+        _words.label_lines(task.label, task.outcomes[0].trace)
         if task.outcomes
         else f"Subprocess {task.label} {task.worker.describe_exit()}."
         for task in tasks
@@ -72,7 +72,7 @@ def conclude(
         object.__setattr__(error, "__cause__", WorkerTraceback(f"\n{describe_failures(raised)}"))
         six.reraise(type(error), error)
     if late:
-        stacks = "\n".join(verdict.label_lines(each.task.label, each.stacks) for each in late)
+        stacks = "\n".join(_words.label_lines(each.task.label, each.stacks) for each in late)
         raise SubprocessTimeoutError(
             f"One or more subprocesses timed out after {timeout:g} s. If they were not stuck, "
             f"raise the `timeout` argument.\n{stacks}",
