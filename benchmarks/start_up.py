@@ -41,6 +41,26 @@ from strategies import strategy_combinations
 def test(strategy):
     assert float(strategy.reduce("SUM", strategy.run(lambda: {one}), axis=None)) == 2
 """
+# What hosting a session in each worker costs with no library: a second interpreter that starts
+# before the framework is imported, and forks two workers.
+_BARE_SESSIONS = """
+import os, subprocess, sys
+SERVER = '''
+import gc; gc.disable()
+import os, sys, pytest
+{imports}
+os.environ["IN_WORKER"] = "1"
+for _ in range(2):
+    if os.fork() == 0:
+        os._exit(pytest.main(["-p", "no:combinations", *sys.argv[1:]]))
+os._exit(any([os.wait()[1], os.wait()[1]]))
+'''
+if "IN_WORKER" not in os.environ:
+    server = subprocess.Popen([sys.executable, "-c", SERVER, *sys.argv[1:]])
+{imports}
+def test():
+    assert "IN_WORKER" in os.environ or server.wait() == 0
+"""
 
 
 def _workloads(name: str, imports: str, one: str, most: float) -> list[Workload]:
@@ -48,6 +68,7 @@ def _workloads(name: str, imports: str, one: str, most: float) -> list[Workload]
     function = _FUNCTION.format(imports=imports, one=one)
     only_imports = f"{imports}\nfrom absl.testing import absltest, parameterized"
     empty_test = f"{imports}\ndef test(): pass"
+    bare_sessions = _BARE_SESSIONS.format(imports=imports)
     return [
         Workload(
             f"one case on 2 {name} processes, as a script",
@@ -61,7 +82,15 @@ def _workloads(name: str, imports: str, one: str, most: float) -> list[Workload]
             f"one case on 2 {name} processes, under pytest",
             1,
             Contender(name, function, args=_PYTEST, env=_NO_SKIPS, scales=False),
-            [],
+            [
+                Contender("a session in two bare forks", bare_sessions, args=_PYTEST, scales=False),
+                Contender(
+                    "one empty test, without our plugin",
+                    empty_test,
+                    args=(*_PYTEST, "-p", "no:combinations"),
+                    scales=False,
+                ),
+            ],
             Contender("one empty test", empty_test, goal=1 / most, args=_PYTEST, scales=False),
             warm_up=True,
         ),
