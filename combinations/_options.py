@@ -27,7 +27,7 @@ _REQUIREMENTS = ("gpu", "tpu", "backend")
 overrides: dict[str, str] = {}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Option(Generic[T]):
     """One option. `parse` raises a ValueError that says what it accepts."""
 

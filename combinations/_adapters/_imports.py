@@ -38,7 +38,7 @@ def _sources(module_names: Iterable[str]) -> Iterator[str]:
                 yield source
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Imports:
     """The modules that a test's own module, its class and that class's bases come from or hold."""
 

@@ -19,7 +19,7 @@ _RESERVED_KEYS = {
 _FIXTURE_TYPES = (NamedDistribution, NamedBackend, Lazy)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Decoration:
     """A named matrix with its hooks.
 

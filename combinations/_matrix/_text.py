@@ -15,7 +15,7 @@ _MOCK_ID = re.compile(r" id='\d+'(?=>)")
 _MAX_HASHED = 1_000_000
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class _Brackets:
     """An open bracket, and the comma-separated items read since."""
 

@@ -90,7 +90,7 @@ def _source(spec: Any, stage: Callable[..., Any], *args: Any) -> Dataset:
     return Dataset(_tensor.perform(_pipelines.plan, stage, *args), spec, _context.current().device)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Column:
     """A value to slice: an array or a list of plans, its length, and the spec of one row."""
 

@@ -50,7 +50,7 @@ class _Returns:
         return position.index >= self._counts.get((position.function, position.run), math.inf)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class _Peer:
     label: str
     channel: Channel

@@ -44,7 +44,7 @@ class WarningEvent(NamedTuple):
         warnings.showwarning(shown, category, self.file, self.line)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LogEvent:
     fields: dict[str, Any]
     text: str
@@ -65,7 +65,7 @@ def _writes_users_file(handler: logging.Handler) -> bool:
     )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ErrorEvent:
     text: str
 

@@ -49,7 +49,7 @@ def choose(cluster: int | None) -> Seeds:
     return Seeds(int(given[1] or given[2]) if cluster is None else cluster, int(given[2]))
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class _Generator:
     state: Callable[[], Any]
     seeded: Callable[[int], contextlib.AbstractContextManager[Any]]

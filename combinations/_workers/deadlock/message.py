@@ -11,7 +11,7 @@ from combinations._workers.deadlock.snapshot import Snapshot, Waiter
 from combinations._workers.deadlock.waits import PeerWait
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Participant:
     """One worker of a deadlock. It has no snapshot if its process has ended."""
 

@@ -30,7 +30,7 @@ class _Worker(Protocol):
 W = TypeVar("W", bound=_Worker)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Deadlock(Generic[W]):
     """Workers that will never answer.
 

@@ -1,10 +1,11 @@
 """Forks the server from a test program that has imported its framework, and done nothing else."""
 
 import contextlib
+import gc
 import sys
 import threading
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from combinations import _options
 from combinations._adapters import _choice, _registry, launcher
@@ -41,19 +42,35 @@ def fork_server(fixtures: Collection[object]) -> None:
         if topology and _may_need_workers(topology)
     ]
     line = _line_of_program() if topologies else None
-    name = _backend_with_workers(fixtures, topologies) if line else None
-    if line is None or name is None:
-        return
-    _has_tried = True
-    # To reserve devices is to configure the framework, and perhaps to open a GPU.
-    if _reservation.has_reserved() or threading.active_count() > 1:
-        return
-    from combinations._workers.head_start import side_effects  # Only now, since they are slow.
-    from combinations._workers.processes import group
+    if line is not None:
+        with _without_collecting():
+            _has_tried = _try_to_fork(line, fixtures, topologies)
 
-    own_modules = side_effects.harmless_modules(line, _PACKAGES.get(name, ()))
-    if own_modules is not None:
-        group.fork_server(name, forget=own_modules, preload=_IN_WORKERS)
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """What follows is mostly imports, which leave no garbage to find."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _try_to_fork(line: int, fixtures: Collection[object], topologies: list[Topology]) -> bool:
+    """Returns False if these fixtures need no server, though a later matrix's may."""
+    name = _backend_with_workers(fixtures, topologies)
+    # To reserve devices is to configure the framework, and perhaps to open a GPU.
+    if name and not _reservation.has_reserved() and threading.active_count() == 1:
+        from combinations._workers.head_start import side_effects  # Only now, since they are slow.
+        from combinations._workers.processes import group
+
+        own_modules = side_effects.harmless_modules(line, _PACKAGES.get(name, ()))
+        if own_modules is not None:
+            group.fork_server(name, forget=own_modules, preload=_IN_WORKERS)
+    return name is not None
 
 
 def _may_need_workers(topology: Topology) -> bool:

@@ -42,9 +42,7 @@ _STATEMENTS = (
 _NEVER_TRUE_IN_AN_IMPORT = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 # Python calls these by itself while a module is being run.
 _IMPLICIT_METHODS = ("__init_subclass__", "__class_getitem__")
-_ENVIRONMENT_SETTING = re.compile(
-    r"os\.environ(\['\w+'\] = '[^']*'|\.setdefault\('\w+', '[^']*'\))"
-)
+_ENVIRONMENT_SETTING = r"os\.environ(\['\w+'\] = '[^']*'|\.setdefault\('\w+', '[^']*'\))"
 
 
 class _RefusedError(Exception):
@@ -128,8 +126,8 @@ def _after_environment_settings(statements: list[ast.stmt]) -> list[ast.stmt]:
                 continue
             case ast.Import() if all(x.name in sys.stdlib_module_names for x in statement.names):
                 continue
-            case ast.Assign() | ast.Expr() if _ENVIRONMENT_SETTING.fullmatch(
-                ast.unparse(statement)
+            case ast.Assign() | ast.Expr() if re.fullmatch(
+                _ENVIRONMENT_SETTING, ast.unparse(statement)
             ):
                 continue
         return statements[index:]

@@ -24,7 +24,7 @@ def begin_round() -> None:
     _round += 1
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class _State:
     round: int = 0
     generation: int = 0

@@ -15,7 +15,7 @@ CHUNK_BYTES = 64 << 10
 _LENGTH = struct.Struct("!Q")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Request:
     """Asks a worker to call a function.
 

@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.05
 Fate = Literal["answered", "died", "cut short", "cut in teardown", "timed out", "deadlocked"]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Limit:
     """A timeout that has begun. `source` names where it was set."""
 
