@@ -6,7 +6,7 @@ import datetime
 import enum
 import numbers
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 _ATOMS = (type(None), str, bytes, range, numbers.Number, enum.Enum, os.PathLike)
@@ -35,11 +35,47 @@ def _is_plain(value: Any) -> bool:
     return hasattr(kind, "__array__")
 
 
-def _fields(value: Any) -> dict[Any, Any] | None:
-    """Returns the dict that holds a mapping's items or a dataclass's fields."""
-    if isinstance(value, dict):
-        return value
-    return getattr(value, "__dict__", None) if dataclasses.is_dataclass(type(value)) else None
+class _Slots(MutableMapping[str, Any]):
+    """The fields of a dataclass that has no `__dict__`."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in iter(self):
+            raise KeyError(name)
+        return getattr(self._owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        object.__setattr__(self._owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        object.__delattr__(self._owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (f.name for f in dataclasses.fields(self._owner) if hasattr(self._owner, f.name))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _fields(value: Any) -> MutableMapping[Any, Any] | None:
+    """Returns what holds a mapping's items or a dataclass's fields."""
+    kind = type(value)
+    if issubclass(kind, MutableMapping):
+        return value  # type: ignore[no-any-return]
+    if dataclasses.is_dataclass(kind):
+        return vars(value) if hasattr(value, "__dict__") else _Slots(value)
+    return None
+
+
+def _is_record(value: Any) -> bool:
+    return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make"))
+
+
+def _like(model: Any, items: Iterable[Any]) -> Any:
+    """Returns a list or a tuple of the model's type, which may be a named tuple."""
+    return getattr(model, "_make", type(model))(items)
 
 
 def is_array(value: Any) -> bool:
@@ -58,7 +94,11 @@ def can_change(value: Any) -> bool:
     """Returns whether a value holds a list, a dict or a set, which a test might add to."""
     if isinstance(value, tuple):
         return any(map(can_change, value))
-    return isinstance(value, CONTAINERS) or _fields(value) is not None
+    return isinstance(value, (*CONTAINERS, bytearray)) or _fields(value) is not None
+
+
+def holds_an_array(value: Any) -> bool:
+    return any(map(holds_an_array, value)) if isinstance(value, tuple) else is_array(value)
 
 
 def shares_a_container(value: Any, others: Sequence[Any]) -> bool:
@@ -99,15 +139,22 @@ def overwritten(own: Any, wanted: Any) -> Any:
     ours, theirs = _fields(own), _fields(wanted)
     if ours is not None and theirs is not None:
         items = {key: overwritten(ours.get(key), value) for key, value in theirs.items()}
-        ours.clear()
-        ours.update(items)
+        # Only what differs is touched, since a configuration object may be locked.
+        is_in_order = list(ours) == list(items)[: len(ours)]
+        for key in () if is_in_order else list(ours):
+            del ours[key]
+        for key, value in items.items():
+            if key not in ours or (ours[key] is not value and not are_equal(ours[key], value)):
+                ours[key] = value
+    elif isinstance(own, bytearray):
+        own[:] = wanted
     elif isinstance(own, list):
         own[:] = [*map(overwritten, own, wanted), *wanted[len(own) :]]
     elif isinstance(own, set):
         own.clear()
         own.update(wanted)
-    elif type(own) is tuple and len(own) == len(wanted):
-        return tuple(map(overwritten, own, wanted))
+    elif _is_record(own) and len(own) == len(wanted):
+        return _like(own, map(overwritten, own, wanted))
     elif not are_equal(own, wanted):
         if not is_array(own) or (own.shape, own.dtype) != (wanted.shape, wanted.dtype):
             return wanted
@@ -136,7 +183,10 @@ def merged(original: Any, copies: Sequence[Any]) -> Any:
         for key in {key: None for each in afters for key in each}:
             values = [each[key] for each in afters if key in each]
             empty = type(values[0])() if type(values[0]) in CONTAINERS else None
-            first[key] = merged(before.get(key, empty), values)
+            if key in before and len(values) < len(afters):  # One of them has removed it.
+                first.pop(key, None)
+            else:
+                first[key] = merged(before.get(key, empty), values)
     elif isinstance(original, list):
         start = len(original)
         for each in changed[1:]:
@@ -150,9 +200,9 @@ def merged(original: Any, copies: Sequence[Any]) -> Any:
                 changed[0] += [new for new in each if not any(are_equal(new, k) for k in known)]
     elif isinstance(original, set):
         return set.intersection(*changed) | (set.union(*changed) - original)
-    elif type(original) is tuple and all(len(each) == len(original) for each in changed):
+    elif _is_record(original) and all(len(each) == len(original) for each in changed):
         columns = zip(original, *changed, strict=True)
-        return tuple(merged(old, new) for old, *new in columns)
+        return _like(original, (merged(old, new) for old, *new in columns))
     return changed[0]
 
 
@@ -169,16 +219,22 @@ def favouring(whole: Any, original: Any, own: Any, assigned: Collection[Any]) ->
     def part(key: Any, ours: Any, before: Any, theirs: Any) -> Any:
         return theirs if key in assigned else favouring(ours, before, theirs, assigned)
 
-    if type(whole) is not type(own) or not (can_change(own) or type(own) is tuple):
-        return whole if are_equal(own, original) else own
-    result = copy.copy(whole)
-    ours, theirs, before = _fields(result), _fields(own), _fields(original) or {}
-    if ours is not None and theirs is not None:
+    ours, theirs = _fields(whole), _fields(own)
+    if type(whole) is type(own) and ours is not None and theirs is not None:
+        whole = copy.copy(whole) if isinstance(whole, dict) else copy.deepcopy(whole)
+        parts: Any = _fields(whole)
         for key in ours.keys() & theirs.keys():
-            ours[key] = part(key, ours[key], before.get(key, _ABSENT), theirs[key])
-    elif type(own) in (list, tuple) and type(original) is type(own):
+            before = (_fields(original) or {}).get(key, _ABSENT)
+            parts[key] = part(key, ours[key], before, theirs[key])
+        return whole
+    if type(whole) is type(own) is type(original) and (type(own) is list or _is_record(own)):
         if len(own) == len(original) == len(whole):
-            return type(own)(map(part, range(len(own)), whole, original, own))
-    elif type(own) is tuple and not are_equal(own, original):
-        return own
-    return result
+            return _like(own, map(part, range(len(own)), whole, original, own))
+        if type(own) is list and are_equal(own[: len(original)], original):
+            return whole  # It only added to the list.
+        if type(own) is list:
+            known = [*original, *own]
+            return own + [new for new in whole if not any(are_equal(new, k) for k in known)]
+    elif type(whole) is type(own) and isinstance(own, list | set):
+        return whole
+    return whole if are_equal(own, original) else own

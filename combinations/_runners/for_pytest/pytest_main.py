@@ -66,8 +66,8 @@ class MainProcess(pytest_stages.Stages):
         try:
             if not self._may_serve_workers(fixturedef, request):
                 return (yield)
-            record.actions = set()
-            with outside.observing(record.actions):
+            record.actions, record.written = set(), set()
+            with outside.observing(record.actions, record.written):
                 return (yield)
         finally:
             record.asked_its_rank = STATE.identity_requests > asked

@@ -19,7 +19,7 @@ def publish(path):
 FILES = {"site-packages/vendor.py": VENDOR, "library.py": "LEAKS, OPEN = [], []\ndef f(): pass"}
 
 TOOLS = """
-import json, os, pathlib, socket, sqlite3, sys, tempfile, threading, uuid
+import collections, dataclasses, json, os, pathlib, socket, sqlite3, sys, tempfile, threading, uuid
 from unittest import mock
 import numpy as np, pytest
 sys.path.append("site-packages")
@@ -116,6 +116,69 @@ def test_one_item_set_differently(result, slot, flag, box, box_checked):
     flag["ok"] = not is_odd_one
     box["size"] = 1 + is_odd_one
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    size: int
+
+Pair = collections.namedtuple("Pair", "items array")
+
+def kinds():
+    plain = [bytearray(1), Slotted(0), collections.UserDict(), {"key": 0}, [0, 1]]
+    return [*plain, Pair([], np.zeros(1))]
+
+@pytest.fixture
+def of_each_kind():
+    given = kinds()
+    yield given
+    changed = [repr(now) != repr(before) for now, before in zip(given, kinds())]
+    assert not all(changed) or "key" in given[3] or 0 in given[4], "each kind came back"
+
+@pytest.fixture
+def arrays():
+    given = (np.zeros(1), np.zeros(1))
+    yield given
+    assert not given[0].any(), "in a tuple"
+
+@every
+def test_changes_of_each_kind(of_each_kind, arrays):
+    data, slotted, mapping, keyed, listed, pair = of_each_kind
+    if is_last():
+        data[0] = slotted.size = mapping["key"] = pair.array[0] = arrays[0][0] = 1
+        del keyed["key"], listed[0]
+    else:
+        keyed["other"] = 1
+        listed.append(2)
+
+class Settings:
+    level = 0
+
+@pytest.fixture
+def level(): Settings.level = 0
+
+@pytest.fixture
+def class_state():
+    yield 1
+    assert not Settings.level, "on a class"
+
+@pytest.fixture
+def environment(tmp_path):
+    yield tmp_path
+    assert not os.environ.pop("LEFT", None), "in the environment"
+
+@pytest.fixture
+def tracker(): return mock.Mock()
+
+@pytest.fixture
+def tracked(tracker):
+    yield uuid.uuid4().hex
+    assert not tracker.called, "on a live argument"
+
+@every
+def test_state_that_a_teardown_reads(level, class_state, environment, tracked, tracker):
+    if is_last():
+        Settings.level, os.environ["LEFT"] = 1, "behind"
+        tracker()
+
 @pytest.fixture
 def run_id():
     yield uuid.uuid4().hex
@@ -182,6 +245,14 @@ def test_before_any_other_fixture_is_set(unset): pass
 def test_checks_that_only_a_repeat_fails(): pass
 
 @pytest.fixture
+def settings_file(monkeypatch):
+    path = SCRATCH / "settings"
+    path.write_text("fixed")
+    yield
+    assert path.read_text() == "fixed"
+    path.unlink()
+
+@pytest.fixture
 def spied():
     with mock.patch("library.f") as spy:
         yield uuid.uuid4().hex
@@ -206,7 +277,7 @@ def ticket():
     assert number in library.OPEN
 
 @every
-def test_teardowns_that_pass_in_one_place(spied, counting_server, ticket):
+def test_teardowns_that_pass_in_one_place(spied, counting_server, ticket, settings_file):
     library.f()
     library.OPEN.append(ticket)
     if is_last():
@@ -287,6 +358,7 @@ class FixtureChecksTest(absltest.TestCase):
     def test_a_check_that_fails_in_one_process_fails_in_workers(self):
         places = ("one item", "one slot", "set to what it was", "in another fixture")
         beside = ("beside a value", "left open", "beside a server", "beside a variable")
+        states = ("on a class", "in the environment", "on a live argument")
         expected = {
             "assert_in_set_up": ["error", "AssertionError: leaked"],
             "fail_in_set_up": ["error", "Failed: shaken"],
@@ -294,6 +366,8 @@ class FixtureChecksTest(absltest.TestCase):
             "library_that_works": ["passed"],
             "library_that_worked_before": ["error", "RuntimeError: taken already"],
             "one_item_set_differently": ["error", *(f": {each}" for each in places)],
+            "changes_of_each_kind": ["error", "Error: each kind came back", "Error: in a tuple"],
+            "state_that_a_teardown_reads": ["error", *(f"Error: {each}" for each in states)],
             "teardown_whose_value_differs": ["error", *(f"Error: {each}" for each in beside)],
         }
         runs.check_parity(self, report_of(FAILING), expected)
@@ -305,7 +379,7 @@ class FixtureChecksTest(absltest.TestCase):
 
     def test_only_a_guess_is_noted(self):
         notes = report_of(PASSING).notes
-        self.assertRegex(notes, r"fixture published .* vendor\.publish.*per_worker")
+        self.assertRegex(notes, r"fixture published uses vendor\.publish.*per_worker")
         self.assertRegex(notes, r"fixture report, .*saw only one")
         self.assertRegex(notes, r"fixture gathered .*rank 0 did alone")
         self.assertNotRegex(notes, r"fixture (odd_\w+|saved|made_from_it) ")

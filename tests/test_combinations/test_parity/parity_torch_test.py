@@ -28,8 +28,20 @@ def inputs():
     yield tensor
     assert not tensor.any(), "changed in place"
 
+@pytest.fixture
+def outputs():
+    given = {}
+    yield given
+    assert (given["y"] @ given["y"]).max() < 1e6, "too large"
+
+@pytest.fixture
+def warm():
+    return torch.ones(300, 300) @ torch.ones(300, 300)  # It starts the pool of threads.
+
 @three
-def test_tensor_at_teardown(inputs): inputs[0] = is_last()
+def test_tensor_at_teardown(inputs, outputs, warm):
+    inputs[0] = is_last()
+    outputs["y"] = torch.full((300, 300), 100.0 if is_last() else process_index())
 
 @pytest.fixture
 def in_step(tmp_path, monkeypatch):
@@ -78,7 +90,7 @@ class TorchParityTest(absltest.TestCase):
     def test_fixtures(self):
         expected = {
             "first_weights": ["passed"],
-            "tensor_at_teardown": ["error", "changed in place"],
+            "tensor_at_teardown": ["error", "changed in place", "Error: too large"],
             "skip_before_a_collective": ["skipped", "only here"],
         }
         runs.check_parity(self, runs.run(SCENARIOS, "pytest"), expected)
