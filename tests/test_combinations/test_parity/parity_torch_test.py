@@ -32,6 +32,7 @@ def inputs():
 def outputs():
     given = {}
     yield given
+    print('This has it tried in a fork.')
     assert (given["y"] @ given["y"]).max() < 1e6, "too large"
 
 @pytest.fixture
