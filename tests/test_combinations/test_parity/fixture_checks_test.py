@@ -55,17 +55,19 @@ def test_assert_in_set_up(polluted, asserted): pass
 
 @pytest.fixture
 def failed():
-    if not vendor.steady():
-        pytest.fail("shaken")
+    if "SCRATCH" in os.environ:
+        if not vendor.steady():
+            pytest.fail("shaken")
 
 @every
 def test_fail_in_set_up(polluted, failed): pass
 
 @pytest.fixture
-def raised():
+def raised(tmp_path):
     seen = COUNT
     if seen:
         raise RuntimeError("counted")
+    (tmp_path / "data").write_text("1, 2")
     return [1, 2]
 
 @every
@@ -202,9 +204,18 @@ def variable(monkeypatch):
     yield
     assert not library.LEAKS, "beside a variable"
 
+@pytest.fixture
+def baseline(monkeypatch):
+    monkeypatch.setattr(library, "f", mark := uuid.uuid4().hex)
+    yield mark
+    assert library.f == mark, "beside a patch"
+
 @every
-def test_teardown_whose_value_differs(polluted, run_id, handle, served, variable):
+def test_teardown_whose_value_differs(polluted, run_id, handle, served, variable, baseline):
     library.OPEN += [handle] * is_last()
+    assert run_id and served
+    if is_last():
+        library.f = None
 """
 
 PASSING = """
@@ -278,7 +289,7 @@ def ticket():
 
 @every
 def test_teardowns_that_pass_in_one_place(spied, counting_server, ticket, settings_file):
-    library.f()
+    assert library.f() and spied
     library.OPEN.append(ticket)
     if is_last():
         socket.create_connection(counting_server).close()
@@ -357,7 +368,13 @@ def report_of(scenarios):
 class FixtureChecksTest(absltest.TestCase):
     def test_a_check_that_fails_in_one_process_fails_in_workers(self):
         places = ("one item", "one slot", "set to what it was", "in another fixture")
-        beside = ("beside a value", "left open", "beside a server", "beside a variable")
+        beside = (
+            "beside a value",
+            "left open",
+            "beside a server",
+            "beside a variable",
+            "beside a patch",
+        )
         states = ("on a class", "in the environment", "on a live argument")
         expected = {
             "assert_in_set_up": ["error", "AssertionError: leaked"],
