@@ -19,7 +19,7 @@ from combinations._run import (
 )
 from combinations._run._case import CaseRun
 from combinations._run._state import STATE
-from combinations._runners.fixtures import fixture_plan, outside
+from combinations._runners.fixtures import outside, records
 from combinations._runners.for_pytest import pytest_items, pytest_stages
 from combinations._runners.for_pytest.pytest_items import QUIET, RUN
 
@@ -41,7 +41,7 @@ class MainProcess(pytest_stages.Stages):
     def fill(self, item: pytest.Function, run: CaseRun, names: Iterable[str]) -> None:
         """Leaves to the workers each fixture that is theirs alone, or that raises here."""
         for name in names:
-            used = fixture_plan.closure(item, [name]) if not run.case.test.plain else set()
+            used = records.closure(item, [name]) if not run.case.test.plain else set()
             if any(_is_for_workers(each, run) for each in used) and _has_workers(run):
                 item.funcargs[name] = None
                 continue
@@ -53,7 +53,7 @@ class MainProcess(pytest_stages.Stages):
                 failed = list(filter(_pytest_internals.has_failed, used))
                 is_skip = isinstance(error, unittest.SkipTest | pytest.skip.Exception)
                 # "Skip unless there are two processes" is for the workers to decide.
-                if is_skip and not any(fixture_plan.record_of(f).asked_its_rank for f in failed):
+                if is_skip and not any(records.record_of(f).asked_its_rank for f in failed):
                     raise
                 if any(map(_must_work_here, failed)) or not _has_workers(run):
                     raise
@@ -61,7 +61,7 @@ class MainProcess(pytest_stages.Stages):
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
-        record = fixture_plan.renew_record(fixturedef)
+        record = records.renew_record(fixturedef)
         asked, started = STATE.identity_requests, STATE.groups_started
         try:
             if not self._may_serve_workers(fixturedef, request):
@@ -74,7 +74,7 @@ class MainProcess(pytest_stages.Stages):
             record.started_workers = STATE.groups_started > started
 
     def _may_serve_workers(self, fixture: Any, request: Any) -> bool:
-        if fixture_plan.is_pytests(fixture) or os.name != "posix":
+        if records.is_pytests(fixture) or os.name != "posix":
             return False
         run = STATE.running
         if run is not None and run.placement is not None:
@@ -98,7 +98,7 @@ class MainProcess(pytest_stages.Stages):
         ):
             if isinstance(item, pytest.Function):
                 for fixture in _pytest_internals.active_fixtures(item):
-                    fixture_plan.record_of(fixture).served_here = True
+                    records.record_of(fixture).served_here = True
             return
         if _unittest_internals.skip_reason(run.case.entry, item.obj, item.cls) is not None:
             return
