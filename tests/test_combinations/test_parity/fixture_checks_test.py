@@ -343,6 +343,14 @@ def made_from_it(odd_value):
 def test_unfamiliar_effects(odd_call, odd_helper, odd_standard_call, made_from_it):
     assert (vendor.STATE["wobble"], os.umask(0o077)) == (3, 0o077)
 
+class Lazy(collections.UserDict):
+    def items(self): raise RuntimeError("not loaded")
+
+TABLE = Lazy(size=1)
+
+@pytest.fixture
+def looked_up(): return TABLE["size"]
+
 @pytest.fixture
 def published():
     vendor.publish(SCRATCH / "published")
@@ -355,7 +363,7 @@ def saved(tmp_path):
     return tmp_path
 
 @two
-def test_unfamiliar_call_that_writes(published, saved):
+def test_unfamiliar_call_that_writes(published, saved, looked_up):
     assert (SCRATCH / "published").read_text() == "x"
 """
 
