@@ -1,5 +1,6 @@
 """Runs a pytest item with no runner told: in a worker, or as an extra run of a test."""
 
+import copy
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,8 @@ _XPASS = "[XPASS(strict)] "
 # These reach the main process as they happen.
 _CAPTURED = ("Captured stdout", "Captured stderr", "Captured log")
 
+_IsEcho = Callable[[BaseException], bool]
+
 
 def case_of(item: pytest.Item) -> Case | None:
     parameters = getattr(getattr(item, "callspec", None), "params", {})
@@ -57,8 +60,8 @@ def own_parameters(item: pytest.Item) -> tuple[tuple[str, int], ...]:
 class _Hooks:
     """An item's hooks, less those that tell runners and plugins of its results."""
 
-    def __init__(self, hooks: Any, listen: Listen, may_debug: bool) -> None:
-        self._hooks, self._listen = hooks, listen
+    def __init__(self, hooks: Any, listen: Listen, may_debug: bool, is_echo: _IsEcho) -> None:
+        self._hooks, self._listen, self._is_echo = hooks, listen, is_echo
         self._error: BaseException | None = None
         self._may_debug = may_debug
 
@@ -66,6 +69,15 @@ class _Hooks:
         return getattr(self._hooks, name)
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Any:
+        if call.excinfo and self._is_echo(call.excinfo.value):
+            # That error may not count. A plugin that would fail even a skip has its own reason.
+            as_skip, raised = copy.copy(call), call.excinfo.value.__traceback__
+            skip = pytest.skip.Exception("Another worker has left.").with_traceback(raised)
+            as_skip.excinfo = pytest.ExceptionInfo.from_exception(skip)
+            report = self._hooks.pytest_runtest_makereport(item=item, call=as_skip)
+            if report.failed:
+                self._error = as_skip.excinfo and as_skip.excinfo.value
+                return report
         report = self._hooks.pytest_runtest_makereport(item=item, call=call)
         self._error = call.excinfo and call.excinfo.value
         return report
@@ -91,13 +103,19 @@ class QuietItem:
         run: The run.
         listen: Called with each outcome.
         may_debug: Whether --pdb applies.
+        is_echo: Returns whether an error only says that another worker has left.
     """
 
     def __init__(
-        self, item: pytest.Function, run: CaseRun, listen: Listen, may_debug: bool = False
+        self,
+        item: pytest.Function,
+        run: CaseRun,
+        listen: Listen,
+        may_debug: bool = False,
+        is_echo: _IsEcho = lambda _: False,
     ) -> None:
         self.item = _pytest_internals.copy_item(
-            item, lambda hooks: _Hooks(hooks, listen, may_debug)
+            item, lambda hooks: _Hooks(hooks, listen, may_debug, is_echo)
         )
         self.item.stash[RUN], self.item.stash[QUIET] = run, self
         self.phases: Callable[[], None] = lambda: None

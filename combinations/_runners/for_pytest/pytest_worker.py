@@ -144,6 +144,7 @@ class _WorkerPlugin(pytest_stages.Stages):
         if member.has_terminal():
             self._unmute()
         member.guard_debugger()
+        member.unwind_with(pytest.skip.Exception)
         self.session, session.testscollected = session, 1
         self.has_served = True
         worker.pause(Reply())
@@ -305,7 +306,9 @@ def set_up(address: ItemAddress, sent: SentCase, orders: FixtureOrders) -> Reply
             told.append(member.with_blame(outcome, error))
             worker.notify(told[-1])
 
-    quiet = pytest_items.QuietItem(item, run, listen, member.has_terminal())
+    quiet = pytest_items.QuietItem(
+        item, run, listen, member.has_terminal(), member.is_caused_by_peer
+    )
     STATE.on_body_end = lambda run, error: _tell_body_end(quiet.item, run, error)
     plugin.fixtures.begin(quiet.item, orders.steps)
     plugin.is_in_case = True

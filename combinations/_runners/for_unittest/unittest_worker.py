@@ -63,6 +63,8 @@ def end_body(outcome: Outcome) -> None:
 
     Otherwise a collective in `tearDown` would meet one that a peer makes in its body.
     """
+    if outcome.ends_test:
+        member.stop_waiting()
     worker.tell(Notice(body_ended=outcome))
     if outcome.ends_test:
         member.hold()

@@ -95,7 +95,7 @@ class Cluster:
             raise
         self.workers = list(self.group.processes)
         self.testers = self.workers[:1] if chief_alone else list(self.workers)
-        self._has_lost_one = False
+        self._has_lost_one = self._has_unwound_one = False
 
     def _start(self, task: Task) -> None:
         placement, seed = self.key.placement, self.seed + len(self.group.processes)
@@ -141,8 +141,9 @@ class Cluster:
             raise
         lost = {result.task.label for result in results if result.fate != "answered"}
         if self._has_lost_one and rules.is_teardown:
-            results = list(map(_blaming_the_lost, results))
-        if lost:
+            results = [_blaming_the_lost(each, self._has_unwound_one) for each in results]
+        self._has_unwound_one |= any(result.was_unwound for result in results)
+        if lost or self._has_unwound_one:
             self.is_sound, self._has_lost_one = False, True
             self.workers = [worker for worker in self.workers if worker.task.label not in lost]
         return results
@@ -197,13 +198,14 @@ class Cluster:
         self.group.close()
 
 
-def _blaming_the_lost(result: WorkerResult) -> WorkerResult:
+def _blaming_the_lost(result: WorkerResult, may_hide_a_check: bool) -> WorkerResult:
     """A teardown that only waited for a lost peer is told of, but is no failure of its own."""
-    if result.fate in ("deadlocked", "timed out"):
-        result = result._replace(fate="cut in teardown")
     outcomes = [
         e for e in result.outcomes if not (e.caused_by_peer or member.OUT_OF_STEP in e.summary)
     ]
+    has_broken_off = may_hide_a_check and len(outcomes) < len(result.outcomes)
+    if result.fate in ("deadlocked", "timed out") or (has_broken_off and result.fate != "died"):
+        result = result._replace(fate="cut in teardown")
     return result._replace(outcomes=outcomes)
 
 

@@ -11,11 +11,12 @@ from absl import flags
 
 from combinations import _options
 from combinations._adapters import _registry, task
-from combinations._adapters._protocol import Backend, Clusters, part_of
+from combinations._adapters._protocol import Backend, Clusters, Launchers, part_of
 from combinations._run._case import Case, CaseRun, Watcher
 from combinations._run._outcome import Outcome
 from combinations._run._preflight import Placement
-from combinations._workers.cases import forwarding, seeds
+from combinations._workers.cases import forwarding, seeds, unwinding
+from combinations._workers.deadlock import probe
 from combinations._workers.processes import barrier, context, worker
 from combinations._workers.processes.messages import Reply
 
@@ -32,6 +33,8 @@ class _Member(Watcher):
         self.clusters = part_of(self.backend, Clusters) if self.backend else Clusters()
         self.seeds: seeds.WorkerSeeds | None = None
         self.has_lost_a_peer = False
+        launchers = part_of(self.backend, Launchers) if self.backend else Launchers()
+        self.unwinder = unwinding.Unwinder(launchers.interrupt)
 
     @contextlib.contextmanager
     def around_case(self, run: CaseRun) -> Iterator[None]:
@@ -61,6 +64,7 @@ def join(placement: Placement, seed: int) -> None:
         _member.clusters.join_cluster(placement.topology, placement.simulated, own)
     context.own_variables.update(os.environ.items() - before.items())
     _member.seeds = seeds.WorkerSeeds(_member.backend, seed + own.rank)
+    probe.on_unwind[:] = [_member.unwinder.start]
     forwarding.install()
     guard_debugger()
 
@@ -135,15 +139,33 @@ def new_run(case: Case, owner: type | None, seed: int, is_extra: bool) -> CaseRu
     return run
 
 
+def stop_waiting() -> None:
+    """Called when a body has ended early. If it was unwound at the barrier, it has left that."""
+    _member.unwinder.is_due = False
+    with barrier.Barrier(_member.task.folder, _member.task.barrier_parties)._state() as state:
+        state.waiting = [pid for pid in state.waiting if pid != os.getpid()]
+
+
 def hold() -> None:
     """Returns once every peer has ended its test's body, or has been stopped in it."""
     _member.has_lost_a_peer = worker.pause(Reply(is_held=True))
 
 
+def unwind_with(skip_type: type[BaseException]) -> None:
+    """Sets what this worker's test raises if it waits for a peer that has left."""
+    _member.unwinder.skip_type = skip_type
+
+
+def is_caused_by_peer(error: BaseException) -> bool:
+    return _member.clusters.is_caused_by_peer(error)
+
+
 def with_blame(outcome: Outcome, error: BaseException | None) -> Outcome:
     """Returns the outcome, marked if its error only says that a peer failed or went away."""
+    if isinstance(error, unwinding.LeftWaiting) or outcome.summary == unwinding.REASON:
+        return Outcome("skip", unwinding.REASON, subtest=outcome.subtest, caused_by_peer=True)
     is_out_of_step = _member.has_lost_a_peer and OUT_OF_STEP in outcome.summary
-    if error is not None and (is_out_of_step or _member.clusters.is_caused_by_peer(error)):
+    if error is not None and (is_out_of_step or is_caused_by_peer(error)):
         return outcome._replace(caused_by_peer=True)
     return outcome
 

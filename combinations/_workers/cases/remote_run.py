@@ -31,6 +31,12 @@ def are_clean(results: Sequence[WorkerResult]) -> bool:
     return all(result.is_clean for result in results)
 
 
+def _was_cut_in_teardown(result: WorkerResult) -> bool:
+    """One that was unwound may have met its broken group again, in `tearDown`."""
+    echoes = {each.kind for each in result.outcomes if each.caused_by_peer}
+    return result.fate == "cut in teardown" or (result.was_unwound and echoes >= {"skip", "error"})
+
+
 class RemoteRun:
     """Holds a cluster for one case. All workers finish a step before any starts the next.
 
@@ -57,7 +63,7 @@ class RemoteRun:
         run.seed, run.rerun_variables = self._seeds.case, {seeds.VARIABLE: str(self._seeds)}
         streams = streams and not run.is_extra
         stream = cluster.stream_lines if streams else None
-        self._rules = Rules(Limit(*self._limit), show=self._show, stream=stream)
+        self._rules = Rules(Limit(*self._limit), unwinds=True, show=self._show, stream=stream)
         self.cluster.forget_output()
 
     @contextlib.contextmanager
@@ -143,10 +149,20 @@ class RemoteRun:
         if any(map(is_optional, distributions_in(self._run.case.row.values).values())):
             results = verdict.known_by_rank(results)  # It is a `topology()`.
         verdicts = verdict.of_results(results, ending)
-        cut = [r.task.label for r in results if r.fate == "cut in teardown"]
-        if cut and not verdicts.whole.is_problem and not self._run.is_extra:
+        if not verdicts.whole.is_problem and not self._run.is_extra:
+            self._note_the_stopped(results)
+        return verdicts
+
+    def _note_the_stopped(self, results: Sequence[WorkerResult]) -> None:
+        name = self._run.case.test.name
+        results = sorted(results, key=lambda result: result.task.rank)
+        if cut := [r.task.label for r in results if _was_cut_in_teardown(r)]:
             STATE.note(
-                f"In {self._run.case.test.name}, the teardown of {', '.join(cut)} was cut short: "
+                f"In {name}, the teardown of {', '.join(cut)} was cut short: "
                 "it waited for a worker that had left the case early."
             )
-        return verdicts
+        if cut := [r.task.label for r in results if r.fate == "cut short" and r.was_unwound]:
+            STATE.note(
+                f"In {name}, {', '.join(cut)} waited for a worker that had left the case early, "
+                "and had to be killed. Soft assertions and teardowns there were lost."
+            )

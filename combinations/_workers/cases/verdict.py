@@ -128,7 +128,11 @@ def _without_echoes(found: list[_Reported], results: Sequence[WorkerResult]) -> 
     }
     causes |= {result.task.label for result in results if result.fate == "deadlocked"}
     if causes:  # A worker that was stopped for one of them has left too.
-        causes |= {result.task.label for result in results if result.fate == "cut short"}
+        causes |= {
+            result.task.label
+            for result in results
+            if result.fate == "cut short" or result.was_unwound
+        }
     return [(t, each) for t, each in found if not (each.caused_by_peer and causes - {t.label})]
 
 

@@ -9,6 +9,7 @@ import contextlib
 import os
 import signal
 import struct
+from collections.abc import Callable
 from os import close, read, rename, write
 from os import open as open_descriptor
 from pickle import dumps, loads
@@ -18,6 +19,9 @@ from combinations._workers.deadlock.snapshot import Snapshot
 
 # A serial number, and the arguments of `snapshot.take`.
 _REQUEST = struct.Struct("Q?d")
+# The serial number that asks for no snapshot, but for these to be called.
+_UNWIND = 0
+on_unwind: list[Callable[[], None]] = []
 
 
 def _pipe_path(folder: str, pid: int) -> str:
@@ -41,7 +45,17 @@ def _serve(path: str, pipe: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     with contextlib.suppress(OSError):  # The folder is gone, or a test closed the descriptor.
         while True:
-            _answer(path, *_REQUEST.unpack(read(pipe, _REQUEST.size)))
+            serial, *arguments = _REQUEST.unpack(read(pipe, _REQUEST.size))
+            if serial == _UNWIND:
+                _unwind()
+            else:
+                _answer(path, serial, *arguments)
+
+
+def _unwind() -> None:
+    for function in on_unwind:
+        with contextlib.suppress(Exception):  # The parent then stops this worker, and says so.
+            function()
 
 
 def start(folder: str) -> None:
@@ -64,6 +78,11 @@ def ask(folder: str, pid: int, serial: int, has_finished: bool, seconds_left: fl
     except OSError:
         return False
     return True
+
+
+def ask_to_unwind(folder: str, pid: int) -> None:
+    """In the parent: has a worker give up the wait that it is stuck in."""
+    ask(folder, pid, _UNWIND, False, 0.0)
 
 
 def answer(folder: str, pid: int) -> tuple[int, Snapshot | None]:

@@ -2,6 +2,7 @@
 
 Once a worker has failed, the verdict is known, so its peers are soon stopped. A worker that skips,
 or fails as expected, decides nothing: its peers run on, unless they are stuck waiting for it.
+Those are asked to unwind, since they may have a failure of their own to report.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ from combinations._adapters.task import Task
 from combinations._run._clock import Clock
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
+from combinations._workers.deadlock import probe
 from combinations._workers.deadlock.watch import Deadlock, Watch
 from combinations._workers.processes import line_coverage, payload, process
 from combinations._workers.processes.messages import Forwarded, Notice, Reply, Request
@@ -24,6 +26,8 @@ from combinations._workers.processes.worker import resume
 GRACE_SECONDS = 0.5
 # How long a worker gets for its teardown, once another's failure may have left it waiting.
 TEAR_DOWN_SECONDS = 15.0
+# How long a worker gets to leave its test, once it is asked to unwind.
+_UNWIND_SECONDS = 5.0
 _POLL_SECONDS = 0.05
 
 Fate = Literal["answered", "died", "cut short", "cut in teardown", "timed out", "deadlocked"]
@@ -53,6 +57,7 @@ class WorkerResult(NamedTuple):
         stacks: Where it stood, if it timed out.
         output: The end of what it printed.
         value: What its reply carried.
+        was_unwound: Whether it was asked to unwind, after which its collectives no longer work.
     """
 
     task: Task
@@ -62,6 +67,7 @@ class WorkerResult(NamedTuple):
     stacks: str = ""
     output: str = ""
     value: Payload | None = None
+    was_unwound: bool = False
 
     @property
     def is_clean(self) -> bool:
@@ -82,6 +88,7 @@ class Progress:
         is_held: Whether it waits to tear down until every other body has ended.
         failed_at: When it failed or died, by `time.monotonic`.
         left_at: When it skipped, or failed as expected.
+        unwound_at: When it was asked to unwind.
         stopped: Why this process gave up on it.
         first_reply: Its reply, if it has been released since, and so owes another.
     """
@@ -93,7 +100,7 @@ class Progress:
         self.first_reply: Reply | None = None
         self.began = self.is_held = False
         self.body_ended: Outcome | None = None
-        self.failed_at = self.left_at = math.inf
+        self.failed_at = self.left_at = self.unwound_at = math.inf
         self.stopped: Fate | None = None
 
     @property
@@ -125,7 +132,10 @@ class Progress:
                 else:
                     self.left_at = min(self.left_at, now)
         if self.worker.has_ended and self.reply is None and self.stopped is None:
-            self.failed_at = min(self.failed_at, now)
+            if self.unwound_at < math.inf and not self.is_tearing_down:
+                self.stopped = "cut short"  # A framework may abort when its connections break.
+            else:
+                self.failed_at = min(self.failed_at, now)
         return events
 
     def _take_reply(self, reply: Reply, now: float) -> None:
@@ -162,6 +172,7 @@ class Rules(NamedTuple):
         is_teardown: Whether all are tearing down, so that a failure of one stops no other at once.
         must_live: Whether it is a failure for a worker to end after it has answered.
         finds_deadlocks: False if something else, such as a restart, may yet free a worker.
+        unwinds: Whether workers that wait for one that has left can be asked to unwind.
         release: For workers that have answered and wait for their next phase. It is sent if the
             rest are stuck, since that phase may be what they wait for.
         show: Called with each event that a worker sends.
@@ -174,6 +185,7 @@ class Rules(NamedTuple):
     is_teardown: bool = False
     must_live: bool = False
     finds_deadlocks: bool = True
+    unwinds: bool = False
     release: Request | None = None
     show: Callable[[Task, Forwarded], None] | None = None
     stream: Callable[[Task, list[str]], None] | None = None
@@ -235,7 +247,10 @@ class Supervisor:
             if self._rules.is_teardown or part.is_tearing_down:
                 if since_failure >= TEAR_DOWN_SECONDS:
                     self._stop(part, "cut in teardown")
-            elif max(since_failure, now - self._others_done_at) >= GRACE_SECONDS:
+            elif (
+                max(since_failure, now - self._others_done_at) >= GRACE_SECONDS
+                or now - part.unwound_at >= _UNWIND_SECONDS
+            ):
                 self._stop(part, "cut short")
 
     def _stop_the_stuck(self, now: float) -> None:
@@ -252,7 +267,8 @@ class Supervisor:
             leavers = [part.worker for part in parts if part.left_at < math.inf or part.stopped]
             # A skip must not hide workers that are stuck for a reason of their own.
             if deadlock and (has_failed or deadlock.is_all_due_to(leavers)):
-                self._stop_those_left_waiting([self.parts[each] for each in deadlock.stuck])
+                stuck = [self.parts[each] for each in deadlock.stuck]
+                self._stop_those_left_waiting(stuck, self._rules.unwinds and not has_failed, now)
             elif deadlock and not self._release_the_held():
                 self._deadlock = deadlock
                 for worker in deadlock.stuck:
@@ -263,7 +279,9 @@ class Supervisor:
         if all(part.is_tearing_down for part in testing):
             for part in (each for each in self._unfinished() if each.is_held):
                 part.is_held = False
-                has_lost_one = any(each.stopped for each in self.parts.values())
+                has_lost_one = any(
+                    each.stopped or each.unwound_at < math.inf for each in self.parts.values()
+                )
                 part.worker.send(Request(payload.pack((resume, (has_lost_one,))), None))
 
     def _release_the_held(self) -> bool:
@@ -277,11 +295,16 @@ class Supervisor:
         self._watch = Watch(self.parts, self._deadline)
         return True
 
-    def _stop_those_left_waiting(self, stuck: list[Progress]) -> None:
+    def _stop_those_left_waiting(self, stuck: list[Progress], unwinds: bool, now: float) -> None:
         """Those in their test go first, which may free those that wait for them in a teardown."""
         in_test = [part for part in stuck if not (self._rules.is_teardown or part.is_tearing_down)]
         for part in in_test or stuck:
-            self._stop(part, "cut short" if in_test else "cut in teardown")
+            if in_test and unwinds and part.unwound_at == math.inf:
+                part.unwound_at = now
+                probe.ask_to_unwind(part.worker.task.folder, part.worker.pid or 0)
+                self._watch = Watch(self.parts, self._deadline)
+            else:
+                self._stop(part, "cut short" if in_test else "cut in teardown")
 
     def _stop(self, part: Progress, why: Fate) -> None:
         part.stopped = why
@@ -313,6 +336,7 @@ class Supervisor:
             self._stacks.get(worker, ""),
             worker.output(),
             part.reply.value if part.reply else None,
+            part.unwound_at < math.inf,
         )
 
 

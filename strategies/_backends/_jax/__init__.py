@@ -48,6 +48,8 @@ _SETTINGS = (
     "jax_threefry_partitionable",
 )
 _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Connection refused")
+# What follows from `refuse_connections`.
+_REFUSED = re.compile(r"Gloo context initialization failed: (ALREADY_EXISTS|.*address\.cc.* vs 0)")
 
 
 class JaxBackend(_native.NativeBackend, backend.Launchers):
@@ -59,6 +61,7 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
     # In a worker, the number of CPUs that a test module sets. A worker may import that module
     # after JAX has started, when setting any other number than the present one is an error.
     _programs_cpus = -1
+    _is_launched = False
 
     def gpu_count(self, physical: bool) -> int:
         return _devices.accelerator_count("gpu")
@@ -116,6 +119,8 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         if cpus := max(map(_devices.cpus_among, needs)):
             _devices.fix_cpus(max(cpus, self._programs_cpus))
         deadlocks.add_wait_reader(_waits.JaxWaitReader())
+        if not self._is_launched:
+            _launched.watching_gloo().start()
         address = _native.leader_address(task).replace("localhost", "127.0.0.1")
         # gRPC would send even this address to a proxy that the environment names.
         direct = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
@@ -141,12 +146,13 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
     ) -> None:
         if not is_new:
             return
+        self._is_launched = True
         _launched.leave()
         if topology.gpus and not simulated:
             _launched.use_own_cards(topology.gpus)
         self.join_cluster(topology, simulated, task)
         own = task.cluster_spec[task.task_type][task.task_id]
-        with _launched.gloo_on(own.rpartition(":")[0].strip("[]")):
+        with _launched.watching_gloo(hostname=own.rpartition(":")[0].strip("[]")):
             jax.devices()  # Every rank must start JAX, even one whose test will not.
 
     def end_step(self, left_early: bool) -> None:
@@ -154,12 +160,14 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
 
     def interrupt(self) -> None:
         _launched.interrupt()
+        if self._joined_platform and not self._is_launched:
+            _launched.refuse_connections()
 
     def is_caused_by_peer(self, error: BaseException) -> bool:
         text = str(error)
         if "JAX distributed service detected fatal errors" in text:  # JAX then aborts the process.
             return True
-        return "gloo" in text.lower() and bool(_PEER_LEFT.search(text))
+        return "gloo" in text.lower() and bool(_PEER_LEFT.search(text) or _REFUSED.search(text))
 
     def strategy(self, topology: Topology, simulated: bool) -> _strategy.Strategy:
         if not topology.cluster.is_multi_process:

@@ -15,6 +15,7 @@ import jax.extend.backend
 from strategies._backends._jax import _internals
 
 _DESCRIPTORS = pathlib.Path("/proc/self/fdinfo")
+_ADDRESS_BYTES = 1024
 
 # The descriptors on which gloo polls its sockets.
 _gloo_loops: set[str] = set()
@@ -45,20 +46,18 @@ def _event_loops() -> set[str]:
     return found
 
 
-@contextlib.contextmanager
-def gloo_on(host: str) -> Iterator[None]:
-    """Has a JAX that starts meanwhile use this address, and not that of the machine's name."""
+def watching_gloo(**settings: Any) -> Any:
+    """Returns a patch under which JAX starts so that `interrupt` works, with gloo's `settings`."""
     home, name = _internals.GLOO_FACTORY
     make = getattr(home, name)
 
-    def make_on_host(**arguments: Any) -> Any:
+    def make_watched(**arguments: Any) -> Any:
         before = _event_loops()
-        collectives = make(**arguments, hostname=host)
+        collectives = make(**arguments, **settings)
         _gloo_loops.update(_event_loops() - before)
         return collectives
 
-    with mock.patch.object(home, name, make_on_host):
-        yield
+    return mock.patch.object(home, name, make_watched)
 
 
 def interrupt() -> None:
@@ -68,6 +67,15 @@ def interrupt() -> None:
             with contextlib.suppress(OSError), _borrowed(int(number)) as connection:
                 connection.getpeername()  # This raises for the socket that listens.
                 connection.shutdown(socket.SHUT_RDWR)
+
+
+def refuse_connections() -> None:
+    """Fails a first collective, which waits for its peers' addresses, by giving it empty ones."""
+    store = _internals.key_value_store()
+    for folder in {key.rpartition("/")[0] for key, _ in store.key_value_dir_get_bytes("cpu:gloo")}:
+        for rank in range(folder.count(",") + 1):  # It is named for its devices.
+            with contextlib.suppress(RuntimeError):  # That rank has given its own.
+                store.key_value_set_bytes(f"{folder}/{rank}", bytes(_ADDRESS_BYTES))
 
 
 @contextlib.contextmanager

@@ -45,6 +45,7 @@ from strategies._shared_types import ClusterResolver
 __tracebackhide__ = True
 
 _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|failed to pass monitoredB")
+_ABORTED = re.compile(r"gloo|pair closure")
 
 
 class _Settings(NamedTuple):
@@ -107,7 +108,8 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
     def is_caused_by_peer(self, error: BaseException) -> bool:
         if isinstance(error, _calls.LeftBehindError):
             return True
-        return isinstance(error, RuntimeError) and bool(_PEER_LEFT.search(str(error)))
+        is_aborted = _workers.has_aborted and _ABORTED.search(str(error))
+        return isinstance(error, RuntimeError) and bool(is_aborted or _PEER_LEFT.search(str(error)))
 
     def join_launched(
         self, topology: Topology, simulated: bool, task: Task, is_new: bool, seconds: float
@@ -124,7 +126,10 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
         return _launched.hopeless_call()
 
     def interrupt(self) -> None:
-        _launched.abort()
+        if _launched.rank_count():
+            _launched.abort()
+        else:
+            _workers.abort()
 
     def broadcast_at_launch(self, value: str | None, seconds: float) -> str:
         return _launched.broadcast(value, seconds)

@@ -5,6 +5,7 @@ import os
 import torch.distributed as dist
 
 from combinations.backend import Task
+from strategies import _torch_internals
 from strategies._backends import _native
 from strategies._backends._torch import _calls, _mesh, _ranks, _world
 from strategies._backends._torch._ledger import FileJournal
@@ -15,6 +16,7 @@ __tracebackhide__ = True
 _joined: _world.World | None = None
 _master_port = 0
 _is_in_case = False
+has_aborted = False
 
 
 def join(rank: Rank, task: Task) -> None:
@@ -33,6 +35,16 @@ def own_rank() -> Rank:
             "Give the fixture to the test through generate(combine(...))."
         )
     return _joined.rank
+
+
+def abort() -> None:
+    """In a worker, makes every pending call fail, in a group that the test has started too."""
+    global has_aborted
+    if dist.is_initialized():
+        has_aborted = True
+        for group in _torch_internals.all_groups():
+            if _calls.info_of(group):
+                _torch_internals.abort(group)
 
 
 def note_case_began() -> None:
