@@ -1,6 +1,7 @@
 """The arguments of one `generate`, checked and named, and the product of two such."""
 
 import dataclasses
+import itertools
 import unittest
 from collections.abc import Iterable
 from typing import Any
@@ -73,7 +74,7 @@ def _convert_tensorflows(combinations: list[dict[str, Any]], kinds: set[type]) -
 
 
 def _types_in(combinations: list[dict[str, Any]]) -> set[type]:
-    return {type(value) for row in combinations for value in row.values()}
+    return set(map(type, itertools.chain.from_iterable(map(dict.values, combinations))))
 
 
 def build(
@@ -113,8 +114,8 @@ def build(
     names = _naming.name_rows(combinations, chosen_ids)
     origins = map(_algebra.origins_of, given)
     columns = (combinations, names.suffixes, names.descriptions, marks, origins, names.ids)
-    rows = list(map(NamedRow, *columns))
-    rows = [rows[position] for position in names.order]
+    rows = list(map(NamedRow._make, zip(*columns, strict=True)))
+    rows = list(map(rows.__getitem__, names.order))
     hooks = _default_hooks.join(defaults, _check_hooks(hooks))
     backends = [h.backend for h in hooks if isinstance(h, _default_hooks.BackendCombination)]
     return Decoration(rows, hooks, keys, frozenset([*fixtures, *backends]), allow_override)

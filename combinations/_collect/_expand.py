@@ -108,8 +108,7 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
     inner = cases[0].inner
     body = cases[0].test.body
     already_in_name = len(inner.row.suffix) if inner else 0
-    for case in cases:
-        case.name = _naming.fit(name + case.row.suffix[already_in_name:])
+    names = _naming.fit_all([name + case.row.suffix[already_in_name:] for case in cases])
 
     def run_case(self: Any, case: Case) -> Any:
         return lifecycle.call(self, case)
@@ -119,23 +118,22 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
     run_case.__name__ = name
     methods: Iterable[Any]
     if issubclass(owner, unittest.TestCase):
-        methods = parameterized.named_parameters(
-            [(case.name.removeprefix(name), case) for case in cases]
-        )(run_case)
+        suffixes = [each.removeprefix(name) for each in names]
+        methods = parameterized.named_parameters(zip(suffixes, cases, strict=True))(run_case)
     else:
         methods = _plain_methods(cases, run_case, fixture_signature(body, decoration, top))
     existing = vars(owner)
-    for case, method in zip(cases, methods, strict=True):
-        if case.name in existing:
-            raise parameterized.DuplicateTestNameError(owner.__name__, case.name, name)
+    for case_name, case, method in zip(names, cases, methods, strict=True):
+        if case_name in existing:
+            raise parameterized.DuplicateTestNameError(owner.__name__, case_name, name)
         if case.row.marks:
             vars(method).update(_markers(case.entry))
-        method.__name__ = case.name
+        case.name = method.__name__ = case_name
         setattr(method, CASE, case)
-        setattr(owner, case.name, method)
+        setattr(owner, case_name, method)
     if CASES not in existing:
         setattr(owner, CASES, {})
-    existing[CASES].update((case.name, case) for case in cases)
+    existing[CASES].update(zip(names, cases, strict=True))
     lifecycle.install(owner)
     _reservation.reserve_for(decoration.fixtures, body.module_name, owner)
 

@@ -142,16 +142,17 @@ def name_rows(rows: Rows, ids: Sequence[str | None] = ()) -> Names:
     known: dict[tuple[int, str, int], tuple[str, str]] = {}
     names, descriptions = [], []
     for row in rows:
-        name, shown = ["_test"], []
-        for index, (key, value) in enumerate(row.items()):
+        name, shown = "_test", []
+        for index, key in enumerate(row):
+            value = row[key]
             texts = known.get((index, key, id(value)))
             if texts is None:
                 texts = (fragment(index, key, value), f"{key}={_text.brief(value)}")
                 known[index, key, id(value)] = texts
                 _text.remember(value)
-            name.append(texts[0])
+            name += texts[0]
             shown.append(texts[1])
-        names.append("".join(name))
+        names.append(name)
         descriptions.append(", ".join(shown))
     for position, chosen in enumerate(ids):
         if chosen is not None:
@@ -185,3 +186,10 @@ def fit(name: str) -> str:
     length = MAX_NAME_BYTES - _DIGEST_LENGTH - 1
     start = b"".join(piece[:length] for piece in pieces)[:length].decode(errors="ignore")
     return f"{start}_{_sha256(*pieces)[:_DIGEST_LENGTH]}"
+
+
+def fit_all(names: list[str]) -> list[str]:
+    """`fit` for each name. Nearly always all are short, which is quick to see."""
+    if not _long_texts and max(map(len, map(str.encode, names))) <= MAX_NAME_BYTES:
+        return names
+    return list(map(fit, names))
