@@ -50,6 +50,7 @@ py_library(
     ),
     data = glob([
         "tests/**/*.json",
+        "tests/**/*.toml",
         "docs/*.md",
     ]),
     visibility = ["//visibility:private"],

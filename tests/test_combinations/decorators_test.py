@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from combinations import combine, generate
 from strategies import runtime
 from tests import suites, user_runs
-from tests.test_combinations.generate_test import TWO, case_with, passing_through
+from tests.test_combinations.decorated import TWO, case_with, passing_through
 
 
 def using(consume):

@@ -9,30 +9,7 @@ from absl.testing import absltest, parameterized
 from combinations import combine, generate, mark, times
 from strategies import runtime
 from tests import suites
-
-TWO = combine(x=[1, 2])
-
-
-def passing_through(function):
-    @functools.wraps(function)
-    def wrapper(*args, **kwargs):
-        return function(*args, **kwargs)
-
-    return wrapper
-
-
-def case_with(body, matrix=TWO, below=(), above=(), base=parameterized.TestCase):
-    """Returns a class whose one test is `body`, with decorators on either side of generate."""
-
-    def decorate(function):
-        for decorator in (*below, generate(matrix), *above):
-            function = decorator(function)
-        return function
-
-    class Case(base):
-        test = decorate(body)
-
-    return Case
+from tests.test_combinations.decorated import TWO, case_with, passing_through
 
 
 class BindingTest(parameterized.TestCase):

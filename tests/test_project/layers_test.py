@@ -92,6 +92,13 @@ class LayersTest(parameterized.TestCase):
         self.assertEmpty([each for each in importers if not each[1].endswith("_internals")])
         self.assertLen(dict(importers), len(importers))
 
+    def test_no_test_file_is_imported_by_another(self):
+        # Under Bazel each is a target of its own, which the others cannot see.
+        sources = {str(path): path.read_text() for path in user_runs.ROOT.glob("tests/**/*.py")}
+        self.assertNotEmpty(sources)
+        pattern = re.compile(r"^(from|import) tests\b.*_test\b", re.MULTILINE)
+        self.assertEmpty([name for name, source in sources.items() if pattern.search(source)])
+
     def test_the_checks_find_what_is_planted(self):
         root = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
         for name, source in {

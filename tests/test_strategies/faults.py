@@ -28,7 +28,7 @@ from combinations import combine, generate, multi_process_runner
 from combinations._workers.processes import group
 from strategies import strategy_combinations
 from tests import suites, user_runs
-from tests.test_combinations.test_workers.programs_test import eventually, is_running
+from tests.processes import eventually, is_running
 
 LABELS = ("chief-0", "worker-0")
 TWO_WORKERS = strategy_combinations.multi_worker_mirrored_2x1_cpu

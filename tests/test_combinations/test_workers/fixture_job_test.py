@@ -17,7 +17,7 @@ from combinations import backend, multi_process_runner, process_index
 from strategies import runtime
 from strategies import strategy_combinations as fixtures
 from tests import suites
-from tests.test_combinations.test_workers.processes_test import eventually
+from tests.processes import eventually
 
 THREE = fixtures.topology(3)
 

@@ -14,7 +14,7 @@ from absl.testing import absltest, parameterized
 from combinations._workers.head_start import collection, side_effects
 from combinations._workers.processes import group
 from tests import user_runs
-from tests.test_combinations.test_workers.processes_test import eventually, is_running
+from tests.processes import eventually, is_running
 
 IMPORTS = """
 import dataclasses, os, random, sys

@@ -10,7 +10,6 @@ import sys
 import tempfile
 import termios
 import threading
-import time
 import tty
 import unittest
 from unittest import mock
@@ -20,23 +19,9 @@ from absl.testing import absltest
 from combinations import multi_process_runner as mpr
 from combinations._workers.processes import group, launch, line_coverage, process
 from tests import frameworks, user_runs
+from tests.processes import PATIENCE_SECONDS, eventually, is_running
 
-PATIENCE_SECONDS = 120
 on_linux = unittest.skipUnless(sys.platform == "linux", "Only Linux can find such processes.")
-
-
-def is_running(pid):
-    try:
-        return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return condition()
 
 
 class GroupTest(absltest.TestCase):

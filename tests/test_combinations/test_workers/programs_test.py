@@ -9,11 +9,11 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import time
 
 from absl.testing import absltest, parameterized
 
 from tests import frameworks, user_runs
+from tests.processes import eventually, is_running
 
 LIFECYCLE = """
 import enum, os
@@ -107,18 +107,6 @@ class Case(absltest.TestCase):
 if __name__ == "__main__":
     absltest.main()
 """
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
 
 
 class RunnerTest(parameterized.TestCase):

@@ -16,7 +16,7 @@ from absl.testing import absltest, parameterized
 
 from combinations import multi_process_runner as mpr
 from tests import suites, user_runs
-from tests.test_combinations.test_workers.processes_test import eventually
+from tests.processes import eventually
 
 
 def one():

@@ -9,7 +9,7 @@ from absl.testing import absltest
 import combinations
 from strategies import strategy_combinations
 from tests import frameworks
-from tests.test_combinations.test_workers.processes_test import eventually
+from tests.processes import eventually
 
 jax = frameworks.need("jax")
 TWO = strategy_combinations.topology(2)
