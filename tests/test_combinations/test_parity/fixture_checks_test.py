@@ -19,6 +19,7 @@ def publish(path):
 FILES = {"site-packages/vendor.py": VENDOR, "library.py": "LEAKS, OPEN = [], []\ndef f(): pass"}
 
 TOOLS = """
+import contextlib, ctypes, logging
 import collections, dataclasses, json, os, pathlib, socket, sqlite3, sys, tempfile, threading, uuid
 from unittest import mock
 import numpy as np, pytest
@@ -175,9 +176,18 @@ def tracked(tracker):
     yield uuid.uuid4().hex
     assert not tracker.called, "on a live argument"
 
+@pytest.fixture
+def descriptors(tmp_path):
+    before = len(os.listdir("/dev/fd"))
+    yield
+    assert len(os.listdir("/dev/fd")) < before + 40, "in its descriptors"
+
 @every
-def test_state_that_a_teardown_reads(level, class_state, environment, tracked, tracker):
+def test_state_that_a_teardown_reads(
+    level, class_state, environment, tracked, tracker, descriptors
+):
     if is_last():
+        [os.pipe() for _ in range(20)]
         Settings.level, os.environ["LEFT"] = 1, "behind"
         tracker()
 
@@ -365,6 +375,76 @@ def saved(tmp_path):
 @two
 def test_unfamiliar_call_that_writes(published, saved, looked_up):
     assert (SCRATCH / "published").read_text() == "x"
+
+@pytest.fixture
+def swapped():
+    (SCRATCH / "rc").write_text("real")
+    (SCRATCH / "rc").rename(SCRATCH / "rc.old")
+    yield
+    (SCRATCH / "rc.old").rename(SCRATCH / "rc")
+
+@pytest.fixture
+def audited():
+    yield
+    with open(SCRATCH / "audit", "x") as file:
+        file.write("done")
+
+@pytest.fixture
+def row(database):
+    return database.execute("insert into rows values (1)").lastrowid
+
+@pytest.fixture
+def journal(): return SCRATCH / "journal"
+
+@pytest.fixture
+def entry(journal): vendor.publish(journal)
+
+@pytest.fixture
+def announced(monkeypatch, journal):
+    monkeypatch.setenv("JOURNAL", str(journal))
+    vendor.publish(journal)
+
+@pytest.fixture
+def started():
+    vendor.publish(SCRATCH / "started")
+    vendor.wobble()
+
+@pytest.fixture
+def logged(tmp_path):
+    handler = logging.FileHandler(tmp_path / "log")
+    logging.getLogger("logged").addHandler(handler)
+    yield
+    logging.getLogger("logged").removeHandler(handler)
+    handler.close()
+
+@pytest.fixture
+def exported():
+    given = {}
+    yield given
+    print("This has it tried in a fork.")
+    native = ctypes.CDLL(None)  # Compiled code raises no audit event.
+    descriptor = native.open(bytes(SCRATCH / "export"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 384)
+    native.write(descriptor, b"x", 1)
+    native.close(descriptor)
+
+@two
+def test_outside_work(swapped, audited, row, entry, announced, started, logged, exported):
+    with contextlib.closing(sqlite3.connect(SCRATCH / "database")) as connection:
+        assert connection.execute("select count(*) from rows").fetchone() == (1,)
+    assert pathlib.Path(os.environ["JOURNAL"]).read_text() == "xx"
+    assert vendor.STATE["wobble"] and logging.getLogger("logged").handlers
+    exported["rank"] = process_index()
+
+@pytest.fixture
+def used():
+    yield
+    assert library.LEAKS
+    library.LEAKS.clear()
+
+@two
+def test_outside_work_of_teardowns(used):
+    library.LEAKS.append(1)
+    assert [(SCRATCH / name).read_text() for name in ("rc", "export")] == ["real", "x"]
 """
 
 
@@ -383,7 +463,7 @@ class FixtureChecksTest(absltest.TestCase):
             "beside a variable",
             "beside a patch",
         )
-        states = ("on a class", "in the environment", "on a live argument")
+        states = ("on a class", "in the environment", "on a live argument", "in its descriptors")
         expected = {
             "assert_in_set_up": ["error", "AssertionError: leaked"],
             "fail_in_set_up": ["error", "Failed: shaken"],
@@ -400,13 +480,15 @@ class FixtureChecksTest(absltest.TestCase):
     def test_what_passes_in_one_process_passes_in_workers(self):
         report = report_of(PASSING)
         self.assertEqual(report.code, 0, report.output)
-        self.assertEqual([case.outcome for case in report.cases.values()], ["passed"] * 11)
+        self.assertEqual([case.outcome for case in report.cases.values()], ["passed"] * 13)
 
     def test_only_a_guess_is_noted(self):
         notes = report_of(PASSING).notes
         self.assertRegex(notes, r"fixture published uses vendor\.publish.*per_worker")
         self.assertRegex(notes, r"fixture report, .*saw only one")
         self.assertRegex(notes, r"fixture gathered .*rank 0 did alone")
+        self.assertRegex(notes, r"fixture started .*in each worker too")
+        self.assertNotRegex(notes, r"fixture (swapped|audited|logged|used) ")
         self.assertNotRegex(notes, r"fixture (odd_\w+|saved|made_from_it) ")
 
 
