@@ -33,7 +33,7 @@ def are_clean(results: Sequence[WorkerResult]) -> bool:
 
 def _was_cut_in_teardown(result: WorkerResult) -> bool:
     """One that was unwound may have met its broken group again, in `tearDown`."""
-    echoes = {each.kind for each in result.outcomes if each.caused_by_peer}
+    echoes = {each.kind for each in result.outcomes if each.caused_by_peer and not each.subtest}
     return result.fate == "cut in teardown" or (result.was_unwound and echoes >= {"skip", "error"})
 
 
