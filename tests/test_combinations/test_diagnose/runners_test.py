@@ -177,6 +177,7 @@ class InProcessTest(parameterized.TestCase):
         """Returns the runner's counts, and the report."""
         STATE.take_notes()  # Those of earlier tests, whose runs had no summary.
         path = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()), "r.json")
+        self.enter_context(mock.patch.dict("os.environ", TEST_TOTAL_SHARDS="1"))  # Under Bazel too.
         outcome = suites.Outcome()
         outcome.stream = mock.Mock(spec=["write", "writeln", "flush"])
         with suites.options(backend="numpy", report=path, **{"diagnose": 1, **options}):
