@@ -436,6 +436,15 @@ def test_outside_work(swapped, audited, row, entry, announced, started, logged, 
     exported["rank"] = process_index()
 
 @pytest.fixture
+def seeded_and_filed():
+    np.random.seed(3)
+    (SCRATCH / "seed").write_text("3")
+
+@two
+def test_outside_work_beside_a_seed(seeded_and_filed):
+    assert np.random.randint(1000) == np.random.RandomState(3).randint(1000)
+
+@pytest.fixture
 def used():
     yield
     assert library.LEAKS
@@ -480,7 +489,7 @@ class FixtureChecksTest(absltest.TestCase):
     def test_what_passes_in_one_process_passes_in_workers(self):
         report = report_of(PASSING)
         self.assertEqual(report.code, 0, report.output)
-        self.assertEqual([case.outcome for case in report.cases.values()], ["passed"] * 13)
+        self.assertEqual([case.outcome for case in report.cases.values()], ["passed"] * 14)
 
     def test_only_a_guess_is_noted(self):
         notes = report_of(PASSING).notes
@@ -488,6 +497,7 @@ class FixtureChecksTest(absltest.TestCase):
         self.assertRegex(notes, r"fixture report, .*saw only one")
         self.assertRegex(notes, r"fixture gathered .*rank 0 did alone")
         self.assertRegex(notes, r"fixture started .*in each worker too")
+        self.assertRegex(notes, r"fixture seeded_and_filed .*in each worker too")
         self.assertNotRegex(notes, r"fixture (swapped|audited|logged|used) ")
         self.assertNotRegex(notes, r"fixture (odd_\w+|saved|made_from_it) ")
 
