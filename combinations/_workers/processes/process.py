@@ -21,6 +21,7 @@ _MAX_LOG_BYTES = 64 << 20
 _KILL_SECONDS = 5.0
 _STACK_SECONDS = 0.5
 _RECEIPT_POLL_SECONDS = 0.1
+_REAP_POLL_SECONDS = 0.002
 # macOS can lose a descriptor that its sender closes before the receiver has it.
 _AWAITS_RECEIPT = sys.platform == "darwin"
 
@@ -135,6 +136,9 @@ class Process:
             self.exit_code = -signal.SIGKILL
             if self.pid:
                 launch.kill_group(self.pid)
+            # Its sockets close a moment before it can be seen to have ended. Until then, the next
+            # case would take it for alive.
+            wait_until([], lambda: not self._server.is_alive(), _KILL_SECONDS, _REAP_POLL_SECONDS)
         if self.has_ended:
             self._read()
 
@@ -243,12 +247,14 @@ def pump(processes: Sequence[Process], seconds: float) -> None:
         actions[descriptor]()
 
 
-def wait_until(processes: Sequence[Process], done: Callable[[], object], seconds: float) -> bool:
+def wait_until(
+    processes: Sequence[Process], done: Callable[[], object], seconds: float, step: float = 1.0
+) -> bool:
     deadline = Clock.monotonic() + seconds
     while not done():
         if (left := deadline - Clock.monotonic()) <= 0:
             return False
-        pump(processes, left)
+        pump(processes, min(left, step))
     return True
 
 

@@ -1,5 +1,6 @@
 """A case in workers has the verdict that it earned, and gets it without a hang."""
 
+import functools
 import json
 import os
 import signal
@@ -201,8 +202,18 @@ class VerdictTest(parameterized.TestCase):
 
         self.assertEqual(suites.run(Case).counts, {"passed": 1, "failed": 1})
 
+    def make_ends_show_late(self):
+        """On a loaded machine, a server that has closed its sockets may not have ended yet."""
+        is_alive, first_seen = launch.Server.is_alive, functools.cache(lambda _: time.monotonic())
+
+        def seems_alive(server):
+            return is_alive(server) or time.monotonic() - first_seen(server) < 0.3
+
+        self.enter_context(mock.patch.object(launch.Server, "is_alive", seems_alive))
+
     def test_a_lost_server_fails_one_case(self):
         run(succeed, succeed, succeed)  # These are idle, and are lost with it.
+        self.make_ends_show_late()
         outcome = run(hang, lambda self: os.kill(os.getppid(), signal.SIGKILL) or time.sleep(600))
         self.assertIn("lost with the process that starts workers", outcome.text)
         self.assertEqual(run(hang, hang).counts, {"passed": 1})
