@@ -5,7 +5,6 @@ import os
 import torch.distributed as dist
 
 from combinations.backend import Task
-from strategies import _torch_internals
 from strategies._backends import _native
 from strategies._backends._torch import _calls, _mesh, _ranks, _world
 from strategies._backends._torch._ledger import FileJournal
@@ -42,9 +41,7 @@ def abort() -> None:
     global has_aborted
     if dist.is_initialized():
         has_aborted = True
-        for group in _torch_internals.all_groups():
-            if _calls.info_of(group):
-                _torch_internals.abort(group)
+        _world.abort_groups()
 
 
 def note_case_began() -> None:

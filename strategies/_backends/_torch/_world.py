@@ -54,9 +54,7 @@ class World:
 
     def abort(self) -> None:
         """Makes whatever is pending in any of this rank's groups fail."""
-        for group in {self._group, *_torch_internals.all_groups()}:
-            if _calls.info_of(group):
-                _torch_internals.abort(group)
+        abort_groups(self._group)
 
     def restart(self) -> None:
         """Replaces all groups by a new default one. Every rank must call it."""
@@ -90,6 +88,13 @@ class World:
                 dist.all_reduce(torch.zeros(1, dtype=torch.int32, device="cpu"))
             return True
         return False
+
+
+def abort_groups(*others: Any) -> None:
+    """Makes whatever is pending fail, in each group that torch knows of and in these others."""
+    for group in {*others, *_torch_internals.all_groups()}:
+        if _calls.info_of(group):
+            _torch_internals.abort(group)
 
 
 def has_unequal_groups(ending: FinishedCase) -> bool:
