@@ -142,8 +142,7 @@ def new_run(case: Case, owner: type | None, seed: int, is_extra: bool) -> CaseRu
 def stop_waiting() -> None:
     """Called when a body has ended early. If it was unwound at the barrier, it has left that."""
     _member.unwinder.is_due = False
-    with barrier.Barrier(_member.task.folder, _member.task.barrier_parties)._state() as state:
-        state.waiting = [pid for pid in state.waiting if pid != os.getpid()]
+    barrier.Barrier(_member.task.folder, _member.task.barrier_parties)._stop_waiting()
 
 
 def hold() -> None:

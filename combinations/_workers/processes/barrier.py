@@ -73,6 +73,11 @@ class Barrier:
         with self._state() as state:
             state.broken = True
 
+    def _stop_waiting(self) -> None:
+        """Takes this task off the list of those that wait, if an exception left it there."""
+        with self._state() as state:
+            state.waiting = [pid for pid in state.waiting if pid != os.getpid()]
+
     def _leave(self, label: str) -> None:
         """Says that a task has finished its test, so that none waits for it."""
         # Every passing case does this, so it takes no lock: one write replaces the whole record.
