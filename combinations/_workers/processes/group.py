@@ -31,6 +31,12 @@ from combinations._workers.processes.process import Process
 
 # Its log, its channel and its status socket.
 _FILES_PER_WORKER = 3
+# If this process has imported one of these, each worker would too, with the test's module.
+_LIKELY_IN_WORKERS = (
+    "absl.testing.parameterized",
+    "combinations.multi_process_runner",
+    "combinations._run._pytest_internals",  # With pytest, to rewrite that module's asserts.
+)
 
 ClusterSpec = Mapping[str, Sequence[str]]
 
@@ -84,7 +90,7 @@ def request(function: Callable[..., Any], *args: Any) -> Request:
 
 
 def _have_it_import(server: launch.Server, backend_name: str | None, more: Sequence[str]) -> None:
-    preload = [name for name in ["absl.testing.parameterized"] if name in sys.modules]
+    preload = [name for name in _LIKELY_IN_WORKERS if name in sys.modules]
     if backend_name:
         preload.append(_registry.location_of(backend_name).partition(":")[0])
     server.send(launch.Order([*preload, *more]))
