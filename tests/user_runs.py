@@ -1,12 +1,15 @@
 """Runs a user's test file in a process of its own, under any runner."""
 
 import dataclasses
+import functools
 import os
 import pathlib
 import subprocess
 import sys
 import tempfile
 import textwrap
+
+from tests import warm_pytest
 
 ROOT = pathlib.Path(__file__).absolute().parent.parent
 FILE = "user_test.py"
@@ -26,6 +29,8 @@ _THRIFTY = {
     "OPENBLAS_THREAD_TIMEOUT": "4",
     "PYTEST_ADDOPTS": "-p no:anyio -p no:asyncio -p no:check -p no:pytest_mock",
 }
+# Variables that only a new interpreter heeds.
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "COVERAGE_")
 # The `env` of a run that needs one of those plugins.
 ALL_PLUGINS = {"PYTEST_ADDOPTS": ""}
 
@@ -43,12 +48,22 @@ def environment(**extra):
     return {**inherited, **_THRIFTY, "PYTHONPATH": str(ROOT), **extra}
 
 
+@functools.cache
+def _warm_pytest():
+    return warm_pytest.Server(environment())
+
+
 def python(args, folder, env=None, timeout=180):
     """Runs Python in `folder`, and returns its exit code and all that it printed."""
+    env = env or {}
+    can_be_warm = sys.platform == "linux" and not any(k.startswith(_READ_AT_START) for k in env)
+    if can_be_warm and list(args[:2]) == ["-m", "pytest"]:
+        pytest_args = list(map(os.fspath, args[2:]))
+        return Run(*_warm_pytest().run(pytest_args, folder, environment(**env), timeout))
     done = subprocess.run(
         [sys.executable, *args],
         cwd=folder,
-        env=environment(**(env or {})),
+        env=environment(**env),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
