@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import os
+import signal
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -38,6 +39,16 @@ def _is_alive(pid: int) -> bool:
     except ProcessLookupError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def _unwinding_later() -> Iterator[None]:
+    """Holds back the signal that unwinds a worker, which could leave a file open and locked."""
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGVTALRM])
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])
 
 
 class Barrier:
@@ -106,17 +117,18 @@ class Barrier:
             threading.BrokenBarrierError: A task aborted, timed out or finished its test.
         """
         start = Clock.monotonic()
-        with self._state() as state:
+        with _unwinding_later(), self._state() as state:
             state.waiting = [*filter(_is_alive, state.waiting), os.getpid()]
             index, generation = len(state.waiting) - 1, state.generation
             if len(state.waiting) == self.parties and not state.broken:
                 state.generation, state.waiting = generation + 1, []
         while True:
-            # First, since a task leaves only after its last barrier has opened.
-            gone = self._gone()
-            with self._state() as state:
-                if state.generation == generation and timeout is not None:
-                    state.broken |= Clock.monotonic() - start > timeout
+            with _unwinding_later():
+                # First, since a task leaves only after its last barrier has opened.
+                gone = self._gone()
+                with self._state() as state:
+                    if state.generation == generation and timeout is not None:
+                        state.broken |= Clock.monotonic() - start > timeout
             if state.generation != generation:
                 return index
             if state.broken:
