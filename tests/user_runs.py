@@ -1,37 +1,43 @@
 """Runs a user's test file in a process of its own, under any runner."""
 
+import atexit
 import dataclasses
 import functools
 import os
 import pathlib
+import shutil
 import subprocess
 import sys
 import tempfile
 import textwrap
 
-from tests import warm_pytest
+from tests import warm_python
 
 ROOT = pathlib.Path(__file__).absolute().parent.parent
 FILE = "user_test.py"
-_PYTEST = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+_PYTEST = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider"]
 RUNNERS = {
     "absltest": [FILE],
     "unittest": ["-m", "unittest", "-v", FILE.removesuffix(".py")],
     "pytest": [*_PYTEST, FILE],
     "importlib": [*_PYTEST, "--import-mode=importlib", FILE],
-    "xdist": [*_PYTEST, "-n", "2", FILE],
+    "xdist": [*_PYTEST, "-p", "xdist", "-n", "2", FILE],
 }
 # What the outer runner says about itself must not steer the inner one.
 _OUTER_PREFIXES = ("COMBINATIONS_", "PYTEST_", "TEST_", "TESTBRIDGE_", "XML_OUTPUT_FILE")
+_OTHER_PLUGINS = (
+    *("anyio", "asyncio", "check", "hypothesispytest", "pytest_cov", "pytest_mock"),
+    *("rerunfailures", "timeout", "xdist", "xdist.looponfail"),
+)
 # The suite starts about a thousand interpreters, and these cut the cost of each by a fifth or more.
 _THRIFTY = {
     # NumPy's threads sleep as soon as they have started, where they would spin for a while.
     "OPENBLAS_THREAD_TIMEOUT": "4",
-    "PYTEST_ADDOPTS": "-p no:anyio -p no:asyncio -p no:check -p no:pytest_mock",
+    "PYTEST_ADDOPTS": " ".join(f"-p no:{name}" for name in _OTHER_PLUGINS),
 }
 # Variables that only a new interpreter heeds.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "COVERAGE_")
-# The `env` of a run that needs one of those plugins.
+# The `env` of a run with every installed plugin. `-p NAME` brings back one.
 ALL_PLUGINS = {"PYTEST_ADDOPTS": ""}
 
 
@@ -49,17 +55,35 @@ def environment(**extra):
 
 
 @functools.cache
-def _warm_pytest():
-    return warm_pytest.Server(environment())
+def _usual_folder():
+    """Returns the path that `run` uses each time, so that one warm interpreter serves all."""
+    parent = tempfile.TemporaryDirectory()
+    atexit.register(parent.cleanup)
+    return pathlib.Path(parent.name, "run")
+
+
+@functools.cache
+def _warm_server(*command):
+    return warm_python.Server(
+        command, _usual_folder() if command == (FILE,) else ROOT, environment()
+    )
+
+
+def _warm_command(args, folder, env):
+    """Returns the start of `args` that a warm interpreter can stand for, if there is one."""
+    if sys.platform != "linux" or any(name.startswith(_READ_AT_START) for name in env):
+        return []
+    if args[:2] in (["-m", "pytest"], ["-m", "unittest"]):
+        return args[:2]
+    return [FILE] if args[0] == FILE and folder == _usual_folder() else []
 
 
 def python(args, folder, env=None, timeout=180):
     """Runs Python in `folder`, and returns its exit code and all that it printed."""
-    env = env or {}
-    can_be_warm = sys.platform == "linux" and not any(k.startswith(_READ_AT_START) for k in env)
-    if can_be_warm and list(args[:2]) == ["-m", "pytest"]:
-        pytest_args = list(map(os.fspath, args[2:]))
-        return Run(*_warm_pytest().run(pytest_args, folder, environment(**env), timeout))
+    args, env = list(args), env or {}
+    if command := _warm_command(args, folder, env):
+        server, rest = _warm_server(*command), args[len(command) :]
+        return Run(*server.run(rest, folder, environment(**env), timeout))
     done = subprocess.run(
         [sys.executable, *args],
         cwd=folder,
@@ -76,9 +100,13 @@ def python(args, folder, env=None, timeout=180):
 
 def run(source, runner="absltest", args=(), env=None, files=None, timeout=180):
     """Runs `source` as a test file, beside `files` ({name: source}), in a temporary folder."""
-    with tempfile.TemporaryDirectory() as folder:
+    folder = _usual_folder()
+    folder.mkdir()
+    try:
         for name, text in {FILE: source, **(files or {})}.items():
-            path = pathlib.Path(folder, name)
+            path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(textwrap.dedent(text), encoding="utf-8")
         return python([*RUNNERS[runner], *args], folder, env, timeout)
+    finally:
+        shutil.rmtree(folder)

@@ -4,6 +4,7 @@ import pathlib
 import re
 import sys
 import tempfile
+import textwrap
 
 from absl.testing import absltest, parameterized
 
@@ -125,7 +126,7 @@ class LayersTest(parameterized.TestCase):
         ("strategies.strategy_combinations, strategies.test_util, strategies.runtime", {"pytest"}),
     )
     def test_importing_loads_little_and_starts_nothing(self, modules, absent):
-        done = user_runs.run(f"""
+        source = f"""
             import os, sys, threading
             before = dict(os.environ)
             import {modules}
@@ -135,7 +136,8 @@ class LayersTest(parameterized.TestCase):
                 os.wait()
             except ChildProcessError:
                 print("no child")
-        """)
+        """
+        done = user_runs.python(["-c", textwrap.dedent(source)], user_runs.ROOT)
         self.assertEqual(done.output, "no child\n")
 
 

@@ -410,7 +410,7 @@ class PytestTest(absltest.TestCase):
                 path = os.path.join(folder, "report.json")
                 env = {"COMBINATIONS_REPORT": path, "COMBINATIONS_BACKEND": "numpy"}
                 env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-                plugins = ["-p", "combinations._pytest_plugin", "-p", "xdist.plugin"]
+                plugins = ["-p", "combinations._pytest_plugin"]
                 done = user_runs.run(source, runner, plugins, env)
                 self.assertIn("2 failed, 16 passed", done.output)
                 self.assertIn("6 were their own reference", done.output)

@@ -146,7 +146,7 @@ class CountsTest(parameterized.TestCase):
 
     def test_a_case_that_kills_its_xdist_worker_is_a_failure(self):
         source = f"{HEAD}@generate(combine(x=[1, 2]))\ndef test(x):\n    x == 2 and os._exit(1)"
-        output = user_runs.run(source, "pytest", ["-n", "1"]).output
+        output = user_runs.run(source, "xdist", ["-n", "1"]).output
         self.assertIn("2 cases: 1 passed, 1 failed.\n  test: the only failure has x=2", output)
 
     @parameterized.parameters("absltest", "pytest")
@@ -212,7 +212,7 @@ class Case(parameterized.TestCase):
             assert fails != "always"
         assert attempts.count("once") != 1 or fails != "once"
 """
-        done = user_runs.run(source, "pytest", ["--reruns", "2"])
+        done = user_runs.run(source, "pytest", ["-p", "rerunfailures", "--reruns", "2"])
         self.assertEqual(done.code, 1)
         self.assertIn("3 cases: 2 passed, 1 failed.", done.output)
         self.assertIn("the only failure has fails=always", done.output)
@@ -272,7 +272,7 @@ class RerunTest(parameterized.TestCase):
         ("discover", CLASS, ["-m", "unittest", "discover", "-s", FOLDER, "-p", "*_test.py"]),
         ("discover_factory", FACTORY, ["-m", "unittest", "discover", FOLDER, "*_test.py"]),
         ("pytest_class", CLASS, ["-m", "pytest", "--import-mode=importlib", FOLDER]),
-        ("xdist_function", FUNCTION, ["-m", "pytest", "-n", "1", FOLDER]),
+        ("xdist_function", FUNCTION, ["-m", "pytest", "-p", "xdist", "-n", "1", FOLDER]),
     )
     def test_the_command_runs_one_failing_case_with_the_same_options(self, tests, args):
         folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
