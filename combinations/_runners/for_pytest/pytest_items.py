@@ -1,6 +1,8 @@
 """Runs a pytest item with no runner told: in a worker, or as an extra run of a test."""
 
 import copy
+import inspect
+import traceback
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,6 +59,16 @@ def own_parameters(item: pytest.Item) -> tuple[tuple[str, int], ...]:
     return tuple((name, id(value)) for name, value in params.items() if name != CASE_PARAMETER)
 
 
+def _index_modules(trace: types.TracebackType | None) -> None:
+    """Tells `inspect` the module of each frame, which pytest will ask for to show its source.
+
+    Else it resolves the path of every loaded module, again in each worker that a failure restarts.
+    """
+    for frame, _ in traceback.walk_tb(trace):
+        if frame.f_globals.get("__file__") == (file := frame.f_code.co_filename):
+            inspect.modulesbyfile.setdefault(file, _stacks.module_of(frame))
+
+
 class _Hooks:
     """An item's hooks, less those that tell runners and plugins of its results."""
 
@@ -69,6 +81,7 @@ class _Hooks:
         return getattr(self._hooks, name)
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Any:
+        _index_modules(call.excinfo and call.excinfo.tb)
         if call.excinfo and self._is_echo(call.excinfo.value):
             # That error may not count. A plugin that would fail even a skip has its own reason.
             as_skip, raised = copy.copy(call), call.excinfo.value.__traceback__
