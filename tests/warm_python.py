@@ -2,7 +2,7 @@
 
 Those imports are half of a small run. The server is the command itself, held in `sitecustomize`
 before its first line. Each fork goes on from there, in its own folder and environment, so it starts
-and ends as the command does. It imports absl, this library and pytest's plugins for itself.
+and ends as the command does. It imports absltest, this library and pytest's plugins for itself.
 """
 
 import atexit
@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 
-_PRELOAD = ("asyncio", "numpy", "unittest.mock", "xml.sax.saxutils")
+_PRELOAD = ("absl.flags", "asyncio", "numpy", "unittest.mock", "xml.sax.saxutils")
 _LONGEST_ORDER = 1 << 20
 
 
