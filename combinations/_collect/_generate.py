@@ -89,13 +89,21 @@ def _decorate(decoration: Decoration, target: Any) -> Any:
             f"generate would rename {name}, which would then never run. "
             "Put generate on the test, or on the class."
         )
-    generated = Generated(target, decoration)
+    generated = _generated(target, decoration)
     namespace = _class_being_defined()
     if namespace is not None:
         # A decorator above `generate` hides it from the class, which would then never expand it.
         namespace[_EXPANDER] = _Expander()
     elif generated.body.names[:1] != ["self"]:
         generated.parametrize()
+    return generated
+
+
+def _generated(function: Callable[..., Any], decoration: Decoration) -> "Generated":
+    generated = Generated(function, decoration)
+    # Only the test's signature says whether `num_workers` is a cluster's size or a plain value.
+    if decoration.keys_ask_for_workers(generated.body.names):
+        script.fork_server(decoration.fixtures, by_keys=True)
     return generated
 
 
@@ -117,7 +125,7 @@ def _decorate_class(decoration: Decoration, owner: type) -> type:
         if function is not None and hasattr(function, CASE):
             _expand.multiply(owner, name, function, decoration)
         elif function is not None:
-            _expand.expand(owner, name, Generated(function, decoration))
+            _expand.expand(owner, name, _generated(function, decoration))
     return owner
 
 

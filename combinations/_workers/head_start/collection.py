@@ -34,14 +34,15 @@ def session_modules() -> list[str]:
 
 
 def start_server(file: pathlib.Path) -> bool:
-    """Starts the server of a test file's backend, if the file names a fixture that has workers.
+    """Starts the server of a test file's backend, if the file asks for workers.
 
     Returns whether it does.
     """
     # This only saves time. Whatever is wrong, the file's import or its cases will report it.
     with contextlib.suppress(Exception):
         source = file.read_bytes()
-        if task.current() or b"strategy_combinations" not in source or launcher.is_in_use():
+        may_ask = b"strategy_combinations" in source or b"num_workers" in source
+        if task.current() or not may_ask or launcher.is_in_use():
             return False
         # pytest has yet to put the file's folder on the path, where it would hide our packages.
         if any(path.stem in OWN_PACKAGES for path in file.parent.iterdir()):
@@ -63,9 +64,8 @@ def stop_outdated_servers() -> None:
 
 def _backend_with_workers(nodes: list[ast.AST]) -> str | None:
     imports = dict(_imports(nodes))
-    if not any(module.startswith(_FIXTURES_MODULE) for module in imports.values()):
-        return None
-    values = list(_named_values(nodes, imports))
+    has_fixtures = any(module.startswith(_FIXTURES_MODULE) for module in imports.values())
+    values = list(_named_values(nodes, imports)) if has_fixtures else []
     backends = {each.name for each in values if isinstance(each, NamedBackend)}
     if not backends and (option := _options.BACKEND.value()):
         backends = {option}
@@ -81,7 +81,22 @@ def _backend_with_workers(nodes: list[ast.AST]) -> str | None:
             devices_are_processes = name == "torch" and len(topology.devices) > 1
             if topology.cluster.is_multi_process or devices_are_processes:
                 return name
-    return None
+    is_ours = not packages.isdisjoint(OWN_PACKAGES)
+    return name if is_ours and _combines_workers(nodes) else None
+
+
+def _combines_workers(nodes: list[ast.AST]) -> bool:
+    """Returns whether `combine` is given a `num_workers` above 1, which no function takes."""
+    counts: list[ast.AST] = []
+    for node in nodes:
+        match node:
+            case ast.arg(arg="num_workers"):
+                return False
+            case ast.Call(func=ast.Name(id="combine") | ast.Attribute(attr="combine")):
+                for value in (each.value for each in node.keywords if each.arg == "num_workers"):
+                    counts += value.elts if isinstance(value, ast.List) else [value]
+    literals = [each.value for each in counts if isinstance(each, ast.Constant)]
+    return any(isinstance(count, int) and count > 1 for count in literals)
 
 
 def _imports(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:

@@ -27,10 +27,14 @@ _IN_WORKERS = ("combinations._runners.for_unittest.unittest_worker", "numpy.rand
 _has_tried = False
 
 
-def fork_server(fixtures: Collection[object]) -> None:
+def fork_server(fixtures: Collection[object], by_keys: bool = False) -> None:
     """Forks the server now, if one of a matrix's fixtures needs workers and it is safe to.
 
     In the server this call raises, to unwind the test program. Nothing may catch that.
+
+    Args:
+        fixtures: The matrix's.
+        by_keys: Whether a key such as `num_workers` asks for workers, whatever the fixtures are.
     """
     global _has_tried
     if _has_tried or sys.platform != "linux":
@@ -41,10 +45,12 @@ def fork_server(fixtures: Collection[object]) -> None:
         for topology in map(_requirements.topology_of, distributions)
         if topology and _may_need_workers(topology)
     ]
-    line = _line_of_program() if topologies else None
+    line = _line_of_program() if topologies or by_keys else None
     if line is not None:
         with _without_collecting():
-            _has_tried = _try_to_fork(line, fixtures, topologies)
+            if name := _backend_with_workers(fixtures, topologies, by_keys):
+                _has_tried = True
+                _try_to_fork(line, name)
 
 
 @contextlib.contextmanager
@@ -59,18 +65,15 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _try_to_fork(line: int, fixtures: Collection[object], topologies: list[Topology]) -> bool:
-    """Returns False if these fixtures need no server, though a later matrix's may."""
-    name = _backend_with_workers(fixtures, topologies)
+def _try_to_fork(line: int, name: str) -> None:
     # To reserve devices is to configure the framework, and perhaps to open a GPU.
-    if name and not _reservation.has_reserved() and threading.active_count() == 1:
+    if not _reservation.has_reserved() and threading.active_count() == 1:
         from combinations._workers.head_start import side_effects  # Only now, since they are slow.
         from combinations._workers.processes import group
 
         own_modules = side_effects.harmless_modules(line, _PACKAGES.get(name, ()))
         if own_modules is not None:
             group.fork_server(name, forget=own_modules, preload=_IN_WORKERS)
-    return name is not None
 
 
 def _may_need_workers(topology: Topology) -> bool:
@@ -90,13 +93,15 @@ def _line_of_program() -> int | None:
     return None
 
 
-def _backend_with_workers(fixtures: Collection[object], topologies: list[Topology]) -> str | None:
-    """Returns the program's backend, if it runs one of the topologies in workers."""
+def _backend_with_workers(
+    fixtures: Collection[object], topologies: list[Topology], by_keys: bool
+) -> str | None:
+    """Returns the program's backend, if keys ask for workers or it runs a topology in some."""
     with contextlib.suppress(Exception):  # Each case will meet the same trouble, and report it.
         if _options.FRESH.value() or launcher.is_in_use():
             return None
         values = {str(index): each for index, each in enumerate(fixtures)}
         if name := _choice.if_evident(values, "__main__", None):
             clusters = part_of(_registry.load(name), Clusters)
-            return name if any(map(clusters.cluster, topologies)) else None
+            return name if by_keys or any(map(clusters.cluster, topologies)) else None
     return None

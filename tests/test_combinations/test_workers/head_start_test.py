@@ -109,6 +109,10 @@ class CollectionTest(parameterized.TestCase):
         ("import jax, torch; fixtures.topology(2)", None),
         ("'fixtures.multi_worker_mirrored_2x1_cpu'  # fixtures.topology(2)", None),
         ("fixtures.topology(2) +", None),
+        ("combinations.combine(num_workers=[1, 2])", "numpy"),
+        ("import torch; combine(num_workers=2)", "torch"),
+        ("combine(num_workers=1), DataLoader(num_workers=2)", None),
+        ("@generate(combine(num_workers=2))\ndef test(num_workers): pass", None),
     )
     def test_only_a_file_with_workers_starts_a_server(self, source, backend):
         file = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()), "a_test.py")
@@ -149,12 +153,18 @@ if __name__ == "__main__":
 @unittest.skipUnless(sys.platform == "linux", "Elsewhere no worker is forked.")
 class ProgramTest(parameterized.TestCase):
     def servers(
-        self, runner, fixture="multi_worker_mirrored_2x1_cpu", first="", later="pass", conftest=""
+        self,
+        runner,
+        fixture="multi_worker_mirrored_2x1_cpu",
+        first="",
+        later="pass",
+        conftest="",
+        program=PROGRAM,
     ):
         """Returns the child processes that the file's import ends with, and the workers' server."""
         self.folder = folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
         (folder / "conftest.py").write_text(conftest)
-        source = IMPORTS + first + PROGRAM.replace("FIXTURE", fixture).replace("LATER", later)
+        source = IMPORTS + first + program.replace("FIXTURE", fixture).replace("LATER", later)
         (folder / user_runs.FILE).write_text(source)
         (folder / "helper.py").write_text("import os\nTF_CONFIG = os.getenv('TF_CONFIG')")
         (folder / "server").touch()
@@ -210,6 +220,13 @@ def test():
         done = user_runs.run(IMPORTS + source, env={"TMPDIR": str(folder)}, files={"helper.py": ""})
         self.assertTrue(eventually(lambda: not is_running(int(done.output))))
         self.assertEmpty(list(folder.glob("workers-*")))
+
+    @parameterized.product(runner=["absltest", "pytest"], parameter=["", "num_workers"])
+    def test_num_workers_starts_it_unless_the_test_takes_that_key(self, runner, parameter):
+        program = PROGRAM.replace("strategy=fixtures.FIXTURE", "num_workers=2")
+        early, used = self.servers(runner, program=program.replace("strategy)", f"{parameter})"))
+        self.assertEqual(early, used)
+        self.assertEqual(bool(early), not parameter)
 
     def test_a_script_with_side_effects_is_not_forked(self):
         self.assertEqual(self.servers("absltest", first="np.random.seed(0)")[0], "")
