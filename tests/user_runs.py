@@ -1,6 +1,7 @@
 """Runs a user's test file in a process of its own, under any runner."""
 
 import atexit
+import contextlib
 import dataclasses
 import functools
 import os
@@ -56,10 +57,19 @@ def environment(**extra):
 
 @functools.cache
 def _usual_folder():
-    """Returns the path that `run` uses each time, so that one warm interpreter serves all."""
     parent = tempfile.TemporaryDirectory()
     atexit.register(parent.cleanup)
-    return pathlib.Path(parent.name, "run")
+    return pathlib.Path(parent.name, "run").resolve()
+
+
+@contextlib.contextmanager
+def temporary_folder():
+    """Makes an empty folder. It has the same path each time, so that a script in it starts warm."""
+    _usual_folder().mkdir()
+    try:
+        yield _usual_folder()
+    finally:
+        shutil.rmtree(_usual_folder())
 
 
 @functools.cache
@@ -100,13 +110,9 @@ def python(args, folder, env=None, timeout=180):
 
 def run(source, runner="absltest", args=(), env=None, files=None, timeout=180):
     """Runs `source` as a test file, beside `files` ({name: source}), in a temporary folder."""
-    folder = _usual_folder()
-    folder.mkdir()
-    try:
+    with temporary_folder() as folder:
         for name, text in {FILE: source, **(files or {})}.items():
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(textwrap.dedent(text), encoding="utf-8")
         return python([*RUNNERS[runner], *args], folder, env, timeout)
-    finally:
-        shutil.rmtree(folder)

@@ -44,7 +44,7 @@ class PackagingTest(absltest.TestCase):
         pip = [sys.executable, "-m", "pip"]
         call(*pip, "wheel", "--no-deps", f"git+{source.as_uri()}", folder=folder)
         (wheel,) = folder.glob("*.whl")
-        call(*pip, "install", "--no-deps", "--target", site, wheel, folder=folder)
+        call(*pip, "install", "--no-deps", "--no-compile", "--target", site, wheel, folder=folder)
 
         with zipfile.ZipFile(wheel) as archive:
             shipped = {name for name in archive.namelist() if ".dist-info/" not in name}

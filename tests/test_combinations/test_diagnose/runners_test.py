@@ -90,7 +90,7 @@ def test_function(a, b, c, d, e, z, tmp_path, opened):
 class RunnersTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
-        self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.folder = self.enter_context(user_runs.temporary_folder())
 
     def shell(self, command):
         """Returns the exit code and output of a printed command, and the rows that it ran."""

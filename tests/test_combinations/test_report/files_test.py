@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import pathlib
-import tempfile
 import unittest
 from unittest import mock
 
@@ -40,7 +39,7 @@ if __name__ == "__main__":
 class FolderTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
-        self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory())).resolve()
+        self.folder = self.enter_context(user_runs.temporary_folder())
 
     def python(self, *args, source=FILE, **env):
         (self.folder / user_runs.FILE).write_text(source)
