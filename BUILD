@@ -79,6 +79,7 @@ py_library(
         ],
         exclude = [
             "**/*jax*",
+            "**/*keras*",
             "**/*tensorflow*",
             "**/*torch*",
             "tests/test_project/**",
