@@ -41,6 +41,26 @@ from strategies import strategy_combinations
 def test(strategy):
     assert float(strategy.reduce("SUM", strategy.run(lambda: {one}), axis=None)) == 2
 """
+# What two workers cost a script with no library: a fork for the server, and two forks of that.
+_BARE_FORKS = """
+import gc, os
+{imports}
+from absl.testing import absltest, parameterized
+
+gc.freeze()
+server = os.fork()
+if server == 0 and os.fork() and os.fork():
+    os._exit(any([os.wait()[1], os.wait()[1]]))
+
+class Case(parameterized.TestCase):
+    def test(self):
+        if server == 0:
+            {one}
+            os._exit(0)
+        self.assertEqual(os.wait()[1], 0)
+
+absltest.main()
+"""
 # What hosting a session in each worker costs with no library: a second interpreter that starts
 # before the framework is imported, and forks two workers.
 _BARE_SESSIONS = """
@@ -68,13 +88,14 @@ def _workloads(name: str, imports: str, one: str, most: float) -> list[Workload]
     function = _FUNCTION.format(imports=imports, one=one)
     only_imports = f"{imports}\nfrom absl.testing import absltest, parameterized"
     empty_test = f"{imports}\ndef test(): pass"
+    bare_forks = _BARE_FORKS.format(imports=imports, one=one)
     bare_sessions = _BARE_SESSIONS.format(imports=imports)
     return [
         Workload(
             f"one case on 2 {name} processes, as a script",
             1,
             Contender(name, script, env=_NO_SKIPS, scales=False),
-            [],
+            [Contender("a test in two bare forks", bare_forks, scales=False)],
             Contender("only the imports", only_imports, goal=1 / most, scales=False),
             warm_up=True,
         ),
