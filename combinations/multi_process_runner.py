@@ -52,7 +52,7 @@ def create_cluster_spec(
         has_eval: Whether it has an evaluator.
     """
     jobs = {"chief": has_chief, "worker": num_workers, "ps": num_ps, "evaluator": has_eval}
-    return _group.loopback_spec(jobs)
+    return _group.loopback_spec(jobs, lasting=True)
 
 
 def run(

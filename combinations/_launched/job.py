@@ -23,6 +23,7 @@ from combinations._run import _identity, _stacks, _watchdog
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
 from combinations._workers.deadlock import waits
+from combinations._workers.processes import ports
 
 __tracebackhide__ = True
 
@@ -142,17 +143,17 @@ class LaunchedJob:
             self._has_used_given_addresses = True
             addresses = self.launch.addresses
         else:
-            addresses = tuple(self.gather(self._free_address()).values())
+            addresses = self._free_addresses()
         if len(addresses) < self.launch.count:
             raise ConnectionError("A rank was lost while the cluster was forming.")
         return tasks_of(cluster, addresses, self.folder)[self.launch.rank]
 
-    def _free_address(self) -> Address:
+    def _free_addresses(self) -> tuple[Address, ...]:
         host = self._hosts[self.launch.rank]
-        # Not on `host`, which behind NAT is not an address of this machine. Nothing listens here.
+        # Held until every rank has chosen, so that no two on a machine choose the same.
         with contextlib.closing(socket.SocketType(rendezvous.family_of(host))) as probe:
-            probe.bind(("", 0))
-            return host, probe.getsockname()[1]
+            ports.bind_to_lasting(probe)
+            return tuple(self.gather((host, probe.getsockname()[1])).values())
 
     def end(self, own: Farewell) -> dict[str, str]:
         """Waits for every rank to finish. Returns the problems that only other ranks had."""

@@ -93,7 +93,7 @@ class LocalCluster:
         from combinations._workers.processes import context, group, payload
         from combinations._workers.processes.messages import Request
 
-        spec = group.loopback_spec(jobs)
+        spec = group.loopback_spec(jobs, lasting=True)
         own = group.Group(backend)
         weakref.finalize(self, _close, own, os.getpid())
         self.folder: str = own.folder

@@ -22,6 +22,7 @@ from combinations._workers.processes import (
     launch,
     line_coverage,
     payload,
+    ports,
     process,
     user_modules,
     worker,
@@ -61,14 +62,20 @@ def has_room_for(count: int) -> bool:
     return limit == resource.RLIM_INFINITY or needed <= limit // 2
 
 
-def loopback_spec(jobs: Mapping[str, int]) -> dict[str, list[str]]:
-    """Returns a loopback address, free just now, for each task of each job."""
+def loopback_spec(jobs: Mapping[str, int], *, lasting: bool = False) -> dict[str, list[str]]:
+    """Returns a loopback address, free just now, for each task of each job.
+
+    A cluster that cannot start again on other ports needs `lasting` ones. Others leave them to it.
+    """
     check_size(sum(jobs.values()))
     with contextlib.ExitStack() as held:  # Held together, so that no port is given twice.
 
         def address() -> str:
             probe = held.enter_context(socket.socket())
-            probe.bind(("127.0.0.1", 0))
+            if lasting:
+                ports.bind_to_lasting(probe)
+            else:
+                probe.bind(("127.0.0.1", 0))
             return f"localhost:{probe.getsockname()[1]}"
 
         return {job: [address() for _ in range(size)] for job, size in jobs.items() if size}
