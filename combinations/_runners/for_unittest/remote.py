@@ -4,6 +4,8 @@ The runner sees an ordinary test that raises, skips or enters subTests, so every
 every result class works as it does for any other test.
 """
 
+import ast
+import contextlib
 import os
 import sys
 import unittest
@@ -30,10 +32,21 @@ def play_subtests(verdicts: Verdicts, subtest: Callable[..., Any] | None) -> Ver
         parts = [verdicts.whole, *(verdict for _, verdict in verdicts.subtests)]
         return next((verdict for verdict in parts if verdict.is_problem), verdicts.whole)
     for described, verdict in verdicts.subtests:
-        params = {name: _outcome.Shown(text) for name, text in described.params}
+        params = {name: _stand_in(text) for name, text in described.params}
         with subtest(*described.message, **params):
             verdict.deliver()
     return verdicts.whole
+
+
+def _stand_in(text: str) -> Any:
+    """Returns what stands for a subTest's parameter, given its repr."""
+    if "pytest_subtests" not in sys.modules or "PYTEST_XDIST_WORKER" not in os.environ:
+        return _outcome.Shown(text)
+    # That plugin, for pytest 8, has xdist send the value itself, which must be of a built-in type.
+    with contextlib.suppress(SyntaxError, TypeError, ValueError):
+        if repr(value := ast.literal_eval(text)) == text:
+            return value
+    return text
 
 
 def run_method(run: CaseRun, arguments: Mapping[str, Any]) -> Verdict:

@@ -38,7 +38,7 @@ class ReplicasTest(parameterized.TestCase):
         others = [0, 0.0, "", [0, 0], np.int32(0), np.zeros(2), runtime.constant(0)]
         for other in [*others, runtime.PerReplica([0, 0])]:
             for pair in [(results, other), (other, results)]:
-                with self.subTest(pair=pair):
+                with self.subTest(pair=repr(pair)):
                     self.assertRaisesRegex(TypeError, "each replica", self.assertNotEqual, *pair)
                     self.assertRaisesRegex(TypeError, "each replica", operator.eq, *pair)
         self.assertEqual(results, results)
