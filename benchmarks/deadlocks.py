@@ -58,7 +58,7 @@ if __name__ == "__main__":
 """
 
 _UNWATCHED = """
-from combinations._workers.deadlock import watch
+from combinations._workers._deadlock import watch
 watch.Watch.check = lambda self, finished: None
 """
 # The workers' calls also go straight to torch, so a mismatch would not be named.

@@ -1,6 +1,6 @@
 """`python -m combinations merge REPORT.json... --output PAGE.html`"""
 
-from combinations._report import merge
+from combinations._report import _merge
 
 if __name__ == "__main__":
-    merge.main()
+    _merge.main()

@@ -11,12 +11,12 @@ import sys
 import pytest
 
 from combinations import _options, _pytest_rewriting
-from combinations._adapters import _shadowing, launcher
+from combinations._adapters import _launcher, _shadowing
 from combinations._collect import _pytest_async
 from combinations._run import _watchdog
 from combinations._run._state import STATE
-from combinations._runners.for_pytest import pytest_cases, pytest_main, pytest_run
-from combinations._workers.head_start import collection
+from combinations._runners._for_pytest import _pytest_cases, _pytest_main, _pytest_run
+from combinations._workers._head_start import _collection
 
 _SWITCHES = [option.pytest_flag for option in _options.OPTIONS if option.default is False]
 
@@ -42,7 +42,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     given = early_config.known_args_namespace
     if _runs_what_it_collects(given) and not any(a.startswith("--combinations") for a in args):
         for name in given.file_or_dir:
-            if collection.start_server(pathlib.Path(name.partition("::")[0]).absolute()):
+            if _collection.start_server(pathlib.Path(name.partition("::")[0]).absolute()):
                 break
 
 
@@ -71,16 +71,18 @@ def pytest_configure(config: pytest.Config) -> None:
         for option in _options.OPTIONS:
             option.value()
         if not hasattr(config, "workerinput"):
-            config.pluginmanager.register(pytest_run.Outcomes(config))
-        if launcher.current() and not listeners:  # Else a test is running a session of its own.
-            from combinations._runners.for_pytest import launched_pytest  # Slow, and seldom needed.
+            config.pluginmanager.register(_pytest_run.Outcomes(config))
+        if _launcher.current() and not listeners:  # Else a test is running a session of its own.
+            from combinations._runners._for_pytest import (
+                _launched_pytest,  # Slow, and seldom needed.
+            )
 
-            config.pluginmanager.register(launched_pytest.RankPlugin(config))
+            config.pluginmanager.register(_launched_pytest.RankPlugin(config))
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
-    cases = pytest_cases.Cases(config)
+    cases = _pytest_cases.Cases(config)
     config.pluginmanager.register(cases)
-    config.pluginmanager.register(pytest_main.MainProcess(config))
+    config.pluginmanager.register(_pytest_main.MainProcess(config))
     STATE.listeners = [cases.observe]
     _keep_real_stderr(config)
 
@@ -96,9 +98,9 @@ def _keep_real_stderr(config: pytest.Config) -> None:
 def pytest_collectstart(collector: pytest.Collector) -> None:
     """Has the workers' server import a file's framework while pytest does."""
     if isinstance(collector, pytest.Session):
-        collection.stop_outdated_servers()
+        _collection.stop_outdated_servers()
     elif isinstance(collector, pytest.Module) and _runs_what_it_collects(collector.config.option):
-        collection.start_server(collector.path)
+        _collection.start_server(collector.path)
 
 
 def pytest_exception_interact(call: pytest.CallInfo[object], report: pytest.CollectReport) -> None:

@@ -13,18 +13,18 @@ import typing as _typing
 
 from absl.testing import absltest as _absltest
 
-from combinations._adapters import task as _task
+from combinations._adapters import _task as _task
 from combinations._run import _identity
-from combinations._workers.functions import runner as _runner
-from combinations._workers.functions import runner_results as _results
-from combinations._workers.functions.runner import MultiProcessRunner
-from combinations._workers.functions.runner_results import (
+from combinations._workers._functions import _runner as _runner
+from combinations._workers._functions import _runner_results as _results
+from combinations._workers._functions._runner import MultiProcessRunner
+from combinations._workers._functions._runner_results import (
     SubprocessTimeoutError,
     UnexpectedSubprocessExitError,
 )
-from combinations._workers.processes import barrier as _barrier
-from combinations._workers.processes import group as _group
-from combinations._workers.processes.launch import NotInitializedError
+from combinations._workers._processes import _barrier as _barrier
+from combinations._workers._processes import _group as _group
+from combinations._workers._processes._launch import NotInitializedError
 
 __all__ = [
     "MultiProcessRunner",

@@ -6,7 +6,7 @@ import unittest
 from unittest import mock
 
 from combinations._run._state import STATE
-from combinations._workers.cases import pool
+from combinations._workers._cases import _pool
 
 
 class Outcome(unittest.TestResult):
@@ -59,7 +59,7 @@ def options(**values):
 @contextlib.contextmanager
 def fresh_pool():
     """Has the cases inside start workers of their own, and ends those."""
-    with mock.patch.object(STATE, "pool", pool.Pool()):
+    with mock.patch.object(STATE, "pool", _pool.Pool()):
         try:
             yield
         finally:

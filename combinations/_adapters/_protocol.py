@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from combinations._adapters._task import Task
 from combinations._adapters._topology import ClusterShape, OptimizerSpec, Topology
-from combinations._adapters.task import Task
 
 
 class UnsupportedError(Exception):

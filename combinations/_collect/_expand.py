@@ -13,7 +13,7 @@ from combinations._matrix import _naming
 from combinations._run import _absl_internals, _reservation
 from combinations._run._body import Body, injected_mocks
 from combinations._run._case import CASE, CASE_PARAMETER, CASES, GENERATED, Case, NamedRow, Test
-from combinations._runners import lifecycle
+from combinations._runners import _lifecycle
 
 __tracebackhide__ = True
 
@@ -111,7 +111,7 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
     names = _naming.fit_all([name + case.row.suffix[already_in_name:] for case in cases])
 
     def run_case(self: Any, case: Case) -> Any:
-        return lifecycle.call(self, case)
+        return _lifecycle.call(self, case)
 
     functools.update_wrapper(run_case, body.function, updated=())
     vars(run_case).update(_markers(top), **{_DECORATION: dataclasses.replace(decoration, rows=[])})
@@ -134,7 +134,7 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
     if CASES not in existing:
         setattr(owner, CASES, {})
     existing[CASES].update(zip(names, cases, strict=True))
-    lifecycle.install(owner)
+    _lifecycle.install(owner)
     _reservation.reserve_for(decoration.fixtures, body.module_name, owner)
 
 
@@ -146,7 +146,7 @@ def _plain_methods(
     def method_for(case: Case) -> Callable[..., Any]:
         @functools.wraps(template)
         def method(self: Any, /, *args: Any, **fixtures: Any) -> Any:
-            return lifecycle.call(self, case, args, fixtures)
+            return _lifecycle.call(self, case, args, fixtures)
 
         vars(method)["__signature__"] = signature
         return method

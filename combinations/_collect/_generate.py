@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Callable, Iterable, MutableMapping, Set
 from typing import Any, NoReturn, TypeVar
 
-from combinations._adapters import task
+from combinations._adapters import _task
 from combinations._collect import _decoration, _expand, _hypothesis
 from combinations._collect._decoration import Decoration
 from combinations._matrix._algebra import Matrix
@@ -27,8 +27,8 @@ from combinations._run._body import Body, MisuseError
 from combinations._run._case import CASE, CASE_PARAMETER, GENERATED, Case, Test, watch
 from combinations._run._hooks import TestCombination
 from combinations._run._state import STATE
-from combinations._runners import lifecycle
-from combinations._workers.head_start import script
+from combinations._runners import _lifecycle
+from combinations._workers._head_start import _script
 
 __tracebackhide__ = True
 
@@ -72,7 +72,7 @@ def generate_with(
 ) -> Callable[[Any], Any]:
     """`generate`, with other default hooks. `Decoration` explains `allow_override`."""
     decoration = _decoration.build(matrix, defaults, hooks, allow_override, ids)
-    script.fork_server(decoration.fixtures)
+    _script.fork_server(decoration.fixtures)
     return functools.partial(_decorate, decoration)
 
 
@@ -103,7 +103,7 @@ def _generated(function: Callable[..., Any], decoration: Decoration) -> "Generat
     generated = Generated(function, decoration)
     # Only the test's signature says whether `num_workers` is a cluster's size or a plain value.
     if decoration.keys_ask_for_workers(generated.body.names):
-        script.fork_server(decoration.fixtures, by_keys=True)
+        _script.fork_server(decoration.fixtures, by_keys=True)
     return generated
 
 
@@ -238,7 +238,7 @@ class Generated:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if CASE_PARAMETER in kwargs:
-            return lifecycle.call(None, kwargs.pop(CASE_PARAMETER), args, kwargs)
+            return _lifecycle.call(None, kwargs.pop(CASE_PARAMETER), args, kwargs)
         run = STATE.running
         if run is None or run.case.test.body is not self.body:
             raise TypeError(
@@ -257,7 +257,7 @@ class Generated:
     def parametrize(self) -> None:
         """Makes this a pytest function, which needs no plugin to keep its cases."""
         name = self.body.name
-        if not _is_under_pytest(self.body.module_name) and task.current() is None:
+        if not _is_under_pytest(self.body.module_name) and _task.current() is None:
             warnings.warn(
                 f"{name} is not in a class, so only pytest will run its cases. "
                 "Run this file with pytest, or move the test into a TestCase.",

@@ -6,7 +6,7 @@ import unittest
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from combinations._adapters import _registry, task
+from combinations._adapters import _registry, _task
 from combinations._adapters._protocol import Clusters, part_of
 from combinations._compare import _differences, _joining, _references, _seeds
 from combinations._compare._differences import ValueCheck
@@ -147,7 +147,7 @@ class _MarkedReferences(_case.Watcher):
 
 def _recording(run: CaseRun) -> Recording:
     if run.recorded is None:
-        own = task.current()  # A launcher's ranks have none: they may be on several machines.
+        own = _task.current()  # A launcher's ranks have none: they may be on several machines.
         folder = own.folder if own else None
 
         def convert(values: list[Any]) -> Any:
@@ -161,9 +161,9 @@ def _recording(run: CaseRun) -> Recording:
 def _start_server(run: CaseRun) -> None:
     """Has the first workers' server import the framework while the reference runs."""
     if run.placement and run.backend_name and not STATE.groups_started:
-        from combinations._workers.processes import group  # Slow, and only workers need it.
+        from combinations._workers._processes import _group  # Slow, and only workers need it.
 
-        group.start_server(run.backend_name, part_of(run.backend(), Clusters).preload())
+        _group.start_server(run.backend_name, part_of(run.backend(), Clusters).preload())
 
 
 def _checked(key: str, value: Any, own: Mapping[str, Any], execute: Execute) -> Any:

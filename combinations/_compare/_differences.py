@@ -12,7 +12,7 @@ from combinations._compare._distance import Distance, Measurement, Precision
 from combinations._compare._joining import Holder, Key, Value, listed, on, times
 from combinations._compare._storage import Array
 from combinations._matrix import _words
-from combinations._report.record import Compared
+from combinations._report._record import Compared
 
 _MAX_LINES = 10
 _UNMEASURED = Measurement(math.inf, 0.0, "other")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from combinations._adapters import task
+from combinations._adapters import _task
 
 
 def in_main_process() -> bool:
     """Returns whether this is the test runner's process, and not one of its workers."""
-    return task.current() is None
+    return _task.current() is None
 
 
 class TestEnvironment:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from combinations._adapters import launcher, task
+from combinations._adapters import _launcher, _task
 from combinations._run import _stacks
 from combinations._run._state import STATE
 
@@ -49,28 +49,28 @@ def _is_importing() -> bool:
     return False
 
 
-def _launch_of_caller() -> launcher.Launch | None:
+def _launch_of_caller() -> _launcher.Launch | None:
     """Returns None in a case that has not joined the launcher's ranks: each runs that alone."""
     run = STATE.running
-    return launcher.current() if run is None or run.joins else None
+    return _launcher.current() if run is None or run.joins else None
 
 
 def launched_rank() -> int:
     """Returns this process's rank among a launcher's, or 0."""
-    launch = launcher.current()
+    launch = _launcher.current()
     return launch.rank if launch else 0
 
 
 def launched_peers() -> Any:
     """Returns the running case's `peers`, if it is in a cluster of a launcher's ranks."""
-    peers = STATE.running.peers if STATE.running and task.current() is None else None
+    peers = STATE.running.peers if STATE.running and _task.current() is None else None
     return peers if peers and peers.task else None
 
 
-def own_task() -> task.Task | None:
+def own_task() -> _task.Task | None:
     """Returns this process's task, as a worker or as a launcher's rank."""
     peers = launched_peers()
-    return peers.task if peers else task.current()
+    return peers.task if peers else _task.current()
 
 
 def shared_tempdir() -> str:

@@ -4,9 +4,9 @@ import unittest
 from collections.abc import Sequence
 
 from combinations import _options
+from combinations._adapters._launcher import Launch
 from combinations._adapters._protocol import Launchers, UnsupportedError
 from combinations._adapters._topology import ClusterShape, Topology
-from combinations._adapters.launcher import Launch
 from combinations._matrix import _words
 from combinations._run._case import CaseRun
 

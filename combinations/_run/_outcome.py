@@ -5,7 +5,7 @@ import traceback
 import unittest
 from typing import Any, Literal, NamedTuple
 
-from combinations._adapters import task
+from combinations._adapters import _task
 from combinations._matrix import _words
 from combinations._run import _stacks
 
@@ -74,7 +74,7 @@ class Outcome(NamedTuple):
 
     @property
     def is_taken_port(self) -> bool:
-        return (task.__name__, task.PortTakenError.__name__) in self.types
+        return (_task.__name__, _task.PortTakenError.__name__) in self.types
 
 
 def shorten(text: str) -> str:

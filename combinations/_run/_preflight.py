@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from combinations import _options
-from combinations._adapters import _choice, _keras, _registry, launcher
+from combinations._adapters import _choice, _keras, _launcher, _registry
 from combinations._adapters._protocol import Backend, Clusters, Devices, UnsupportedError, part_of
 from combinations._adapters._topology import ClusterShape, Topology
 from combinations._matrix._signatures import parameters_of
@@ -88,7 +88,7 @@ def admit(run: CaseRun) -> Placement | None:
     """
     with skipping_unsupported():
         placement = _admit(run)
-        if launch := launcher.current():
+        if launch := _launcher.current():
             placement = _under_launcher(launch, run, placement)
         if keras := _keras_cases.backend_for(run):
             placement = _with_keras(placement, run, keras)
@@ -211,7 +211,7 @@ def _alone(backend_name: str, topologies: Sequence[Topology], simulated: bool) -
 
 
 def _under_launcher(
-    launch: launcher.Launch, run: CaseRun, placement: Placement | None
+    launch: _launcher.Launch, run: CaseRun, placement: Placement | None
 ) -> Placement | None:
     """Sets `run.joins` if the launcher's ranks are to be the case's workers. Returns any others."""
     fixtures = distributions_in(run.case.row.values).values()
@@ -234,7 +234,7 @@ def _with_keras(placement: Placement | None, run: CaseRun, keras: str) -> Placem
     if placement is None:
         if keras == _keras.backend_name():
             return None
-        if launcher.current():
+        if _launcher.current():
             raise UnsupportedError(f"Under a launcher, this case needs KERAS_BACKEND={keras}.")
         # Room for every fixture, so that one worker serves all such cases.
         placement = _alone(keras, _reservation.local_topologies(), run.simulated)

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from combinations._adapters import launcher
+from combinations._adapters import _launcher
 from combinations._adapters._protocol import Backend, Clusters, Devices, UnsupportedError, part_of
 from combinations._adapters._topology import ClusterShape, Topology
 from combinations._matrix import _words
@@ -66,7 +66,7 @@ def check_counterpart(backend: Backend, topology: Topology) -> None:
 
 def cards_here(topology: Topology) -> int:
     """Returns the GPUs of all of a topology's processes that are on this machine."""
-    launch = launcher.current()
+    launch = _launcher.current()
     workers = topology.cluster.worker_count
     return topology.gpus * (min(workers, launch.local_count) if launch else workers)
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable
 
 from combinations import _options
-from combinations._adapters import _choice, _registry, task
+from combinations._adapters import _choice, _registry, _task
 from combinations._adapters._protocol import Backend, Devices, UnsupportedError, part_of
 from combinations._adapters._topology import Topology
 from combinations._matrix._values import NamedBackend
@@ -46,7 +46,7 @@ def reserve_all(backend: Backend, *fixtures: NamedDistribution) -> None:
 def reserve_for(values: Iterable[object], module_name: str, owner: type | None) -> None:
     """Reserves for the fixtures among a matrix's `values`, on each backend that they may get."""
     fixtures = [value for value in values if isinstance(value, NamedDistribution)]
-    if not fixtures or task.current() is not None:  # A worker's devices are its cluster's.
+    if not fixtures or _task.current() is not None:  # A worker's devices are its cluster's.
         return
     _seen.update(dict.fromkeys(fixtures))
     names = {value.name for value in values if isinstance(value, NamedBackend)}

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from combinations import _options
-from combinations._adapters import task
+from combinations._adapters import _task
 from combinations._run import _case, _watchdog, _watching
 from combinations._run._case import CaseRun
 from combinations._run._clock import Clock
@@ -29,7 +29,7 @@ class _Timeout(_case.Watcher):
         self.seconds = seconds
 
     def around_case(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
-        is_supervised = run.placement is not None or task.current() is not None
+        is_supervised = run.placement is not None or _task.current() is not None
         if is_supervised or _own_timeout(run) is not self or _is_debugged():
             return contextlib.nullcontext()
         return _watchdog.limiting(run, self.seconds)

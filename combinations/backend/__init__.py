@@ -26,8 +26,8 @@ from combinations._adapters._protocol import (
     Versions,
 )
 from combinations._adapters._registry import register
+from combinations._adapters._task import Task
 from combinations._adapters._topology import ClusterShape, OptimizerSpec, Topology
-from combinations._adapters.task import Task
 from combinations.backend._current import check_at_end, current, current_case, current_task
 from combinations.backend._fixtures import StrategyFixture, backend_fixture, optimizer_fixture
 

@@ -12,7 +12,7 @@ from combinations._run._distribution import NamedDistribution
 from combinations._run._state import STATE, current_backend
 
 if TYPE_CHECKING:
-    from combinations._workers.functions.fixture_job import Job
+    from combinations._workers._functions._fixture_job import Job
 
 __tracebackhide__ = True
 
@@ -109,9 +109,9 @@ class StrategyFixture(NamedDistribution):
             fn: The function. A closure works.
             *args: Its arguments.
         """
-        from combinations._workers.functions import fixture_job  # Slow, and seldom needed.
+        from combinations._workers._functions import _fixture_job  # Slow, and seldom needed.
 
-        return fixture_job.start(self, _preflight.place_fixture(self), fn, args)
+        return _fixture_job.start(self, _preflight.place_fixture(self), fn, args)
 
 
 def backend_fixture(name: str) -> NamedBackend:

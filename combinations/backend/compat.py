@@ -9,7 +9,7 @@ from combinations._adapters._protocol import Backend, UnsupportedError
 from combinations._adapters._registry import load
 from combinations._collect import _generate
 from combinations._matrix._algebra import Matrix
-from combinations._report import rerun
+from combinations._report import _rerun
 from combinations._run import _default_hooks, _preflight
 from combinations._run._hooks import TestCombination
 from combinations._run._state import STATE
@@ -52,13 +52,13 @@ def set_start_up(
             are forked starts to import these now, while this one does.
     """
     if module:
-        rerun.launcher[:] = ["-m", module]
+        _rerun.launcher[:] = ["-m", module]
     if in_workers:
         STATE.startup_calls.append(in_workers)
     if preload:
-        from combinations._workers.processes import group  # Slow, and seldom needed.
+        from combinations._workers._processes import _group  # Slow, and seldom needed.
 
-        group.server_for(preload[0], preload[1:])
+        _group.server_for(preload[0], preload[1:])
 
 
 def for_module(name: str) -> list[Backend]:

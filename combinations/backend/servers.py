@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from combinations._adapters import task
-from combinations._adapters.task import PortTakenError
+from combinations._adapters import _task
+from combinations._adapters._task import PortTakenError
 from combinations._run import _identity
 
 __all__ = ["LocalCluster", "PortTakenError", "dumps", "wait_for_peers"]
@@ -42,13 +42,13 @@ def dumps(value: Any) -> bytes:
     Args:
         value: Closures, local classes and what the test's module defines all work.
     """
-    from combinations._workers.processes import payload
+    from combinations._workers._processes import _payload
 
     # A worker has the test's program as a module, which its peers can import too. The main process
     # may be a script with no guard, so what that defines goes by value.
     is_worker = sys.modules["__main__"].__name__ != "__main__"
     modules = ["__main__"] if is_worker else []
-    return pickle.dumps(_SelfOpening(payload.pack(value, modules, import_main=is_worker)))
+    return pickle.dumps(_SelfOpening(_payload.pack(value, modules, import_main=is_worker)))
 
 
 def wait_for_peers(count: int) -> None:
@@ -57,12 +57,12 @@ def wait_for_peers(count: int) -> None:
     Args:
         count: How many tasks meet there, this one included.
     """
-    from combinations._workers.processes.barrier import Barrier
+    from combinations._workers._processes._barrier import Barrier
 
     if peers := _identity.launched_peers():
         peers.wait_for_peers()
         return
-    own = task.current()
+    own = _task.current()
     if own is None:
         raise RuntimeError("The main process has no peers. Call wait_for_peers in a worker.")
     folder = os.path.join(own.folder, "backend")
@@ -90,21 +90,21 @@ class LocalCluster:
     """
 
     def __init__(self, backend: str, jobs: Mapping[str, int], function: Callable[[], Any]) -> None:
-        from combinations._workers.processes import context, group, payload
-        from combinations._workers.processes.messages import Request
+        from combinations._workers._processes import _context, _group, _payload
+        from combinations._workers._processes._messages import Request
 
-        spec = group.loopback_spec(jobs, lasting=True)
-        own = group.Group(backend)
+        spec = _group.loopback_spec(jobs, lasting=True)
+        own = _group.Group(backend)
         weakref.finalize(self, _close, own, os.getpid())
         self.folder: str = own.folder
         self._processes = {
-            (job, index): own.start(task.Task(job, index, spec, own.folder))
+            (job, index): own.start(_task.Task(job, index, spec, own.folder))
             for job, count in jobs.items()
             for index in range(count)
         }
-        state = context.capture(None).without_test_objects()
+        state = _context.capture(None).without_test_objects()
         for started in own.processes:
-            started.send(Request(payload.pack((function, ())), state))
+            started.send(Request(_payload.pack((function, ())), state))
 
     def pid(self, job: str, index: int) -> int | None:
         """Returns a task's process id, once `wait` has seen it start."""
@@ -112,15 +112,15 @@ class LocalCluster:
 
     def wait(self, job: str, index: int, seconds: float) -> str | None:
         """Waits `seconds` at most for a task to end. Returns how, with its output, or None."""
-        from combinations._workers.processes import process
+        from combinations._workers._processes import _process
 
         one = self._processes[job, index]
-        if process.wait_until([one], lambda: one.has_ended, seconds):
+        if _process.wait_until([one], lambda: one.has_ended, seconds):
             return f"{one.describe_exit()}\n{one.output()}"
         return None
 
     def kill(self, job: str, index: int) -> None:
         """Kills a task."""
-        from combinations._workers.processes import process
+        from combinations._workers._processes import _process
 
-        process.kill([self._processes[job, index]])
+        _process.kill([self._processes[job, index]])

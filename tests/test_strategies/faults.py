@@ -25,7 +25,7 @@ import numpy as np
 from absl.testing import parameterized
 
 from combinations import combine, generate, multi_process_runner
-from combinations._workers.processes import group
+from combinations._workers._processes import _group
 from strategies import strategy_combinations
 from tests import suites, user_runs
 from tests.processes import eventually, is_running
@@ -228,13 +228,13 @@ def on(backend, draw=None, other_hosts=()):
         def test_a_port_that_is_taken_is_replaced(self):
             specs = []
 
-            def taking_the_first(jobs, pick=group.loopback_spec):
+            def taking_the_first(jobs, pick=_group.loopback_spec):
                 specs.append(pick(jobs))
                 if len(specs) == 1:
                     thief.bind(("127.0.0.1", int(specs[0]["chief"][0].split(":")[1])))
                 return specs[-1]
 
-            patch = mock.patch.object(group, "loopback_spec", taking_the_first)
+            patch = mock.patch.object(_group, "loopback_spec", taking_the_first)
             with socket.socket() as thief, patch, fresh_pool():
                 self.assert_next_case_passes()
             self.assertLen(specs, 2)

@@ -8,8 +8,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from combinations import cover
-from combinations._diagnose import search
-from combinations._diagnose.evidence import Trial
+from combinations._diagnose import _search
+from combinations._diagnose._evidence import Trial
 from combinations._matrix import _algebra
 from combinations._matrix._space import ListedRow, Space
 
@@ -32,7 +32,7 @@ class Model:
 
         rows = cover(axes, strength=self.strength, seed=seed)
         space = Space(ListedRow(row, _algebra.origins_of(row)) for row in rows)
-        found = search.diagnose(space, [(row, run(row)) for row in rows], run)
+        found = _search.diagnose(space, [(row, run(row)) for row in rows], run)
         stated = {frozenset(cause.values.items()) for cause in found.causes if cause.is_exact}
         return len(rows), found.extra_runs, stated == causes
 

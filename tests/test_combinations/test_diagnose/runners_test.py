@@ -10,7 +10,7 @@ from unittest import mock
 from absl.testing import absltest, parameterized
 
 from combinations import combine, cover, generate, mark
-from combinations._diagnose import extra_runs
+from combinations._diagnose import _extra_runs
 from combinations._run._state import STATE
 from tests import suites, user_runs
 
@@ -213,7 +213,7 @@ class InProcessTest(parameterized.TestCase):
         self.assertIn("does not list the selected combination", report["notes"][0])
 
     def test_the_budget_ends_it_and_what_is_open_is_said(self):
-        self.enter_context(mock.patch.object(extra_runs, "MAX_RUNS", 2))
+        self.enter_context(mock.patch.object(_extra_runs, "MAX_RUNS", 2))
         _, report = self.run_class(self.sparse(lambda a, b, **_: self.assertFalse(a == b == 1)))
         (test,) = report["tests"]
         self.assertEqual((test["causes"], test["extra_runs"]), ([], 2))

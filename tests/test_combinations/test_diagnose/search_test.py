@@ -6,8 +6,8 @@ import random
 from absl.testing import absltest, parameterized
 
 from combinations import combine, cover, sample, times
-from combinations._diagnose import search
-from combinations._diagnose.evidence import Trial
+from combinations._diagnose import _search
+from combinations._diagnose._evidence import Trial
 from combinations._matrix import _algebra
 from combinations._matrix._space import ListedRow, Space
 from tests.test_combinations.test_diagnose import models
@@ -30,12 +30,12 @@ def diagnose(rows, test, ran=None, budget=200):
 
     def run(row):
         if len(extra) == budget:
-            raise search.OutOfBudgetError("no more")
+            raise _search.OutOfBudgetError("no more")
         extra.append(row)
         return test(row)
 
     space = Space(ListedRow(row, _algebra.origins_of(row)) for row in rows)
-    return search.diagnose(space, [(row, test(row)) for row in ran or rows], run), extra
+    return _search.diagnose(space, [(row, test(row)) for row in ran or rows], run), extra
 
 
 def exact(found):
@@ -123,9 +123,9 @@ class CausesTest(parameterized.TestCase):
                     self.assertEmpty(errors, seed)
 
     def test_the_lack_of_a_key_is_named_only_as_a_last_resort(self):
-        rows = combine(x=["1", "2"], y=[search.ABSENT, "1"])
-        found, _ = diagnose(rows, failing_with({"y": search.ABSENT}))
-        self.assertEqual(exact(found), [{"y": search.ABSENT}])
+        rows = combine(x=["1", "2"], y=[_search.ABSENT, "1"])
+        found, _ = diagnose(rows, failing_with({"y": _search.ABSENT}))
+        self.assertEqual(exact(found), [{"y": _search.ABSENT}])
         found, _ = diagnose([rows[0], rows[3]], failing_with({"x": "1"}))
         self.assertEqual(exact(found), [{"x": "1"}])
 
@@ -177,7 +177,7 @@ class LimitsTest(parameterized.TestCase):
         verdicts = iter([FAILED])
         found, extra = diagnose(rows, lambda row: next(verdicts, PASSED))
         self.assertEqual((extra, found.causes), ([rows[0]], ()))
-        self.assertEqual(found.flake, search.Flake(rows[0], FAILED, PASSED))
+        self.assertEqual(found.flake, _search.Flake(rows[0], FAILED, PASSED))
 
     @parameterized.parameters(0.2, 0.5, 0.8)
     def test_failures_by_chance_are_called_flaky(self, rate):

@@ -4,7 +4,7 @@ import json
 
 from absl.testing import absltest, parameterized
 
-from combinations._adapters import launcher
+from combinations._adapters import _launcher
 
 MASTER = {"MASTER_ADDR": "first", "MASTER_PORT": "1234"}
 TORCHRUN = {
@@ -51,13 +51,13 @@ class VariablesTest(parameterized.TestCase):
         ),
     )
     def test_a_process_finds_its_place(self, variables, expected):
-        found = launcher.read(variables)
+        found = _launcher.read(variables)
         place = (found.rank, found.count, found.local_rank, found.local_count)
         self.assertEqual((found.launcher, *place, found.master), expected)
 
     def test_the_ranks_of_a_slurm_step_choose_one_port_and_the_next_step_another(self):
         changes = ({}, {"SLURM_PROCID": "0", "SLURM_NODEID": "0"}, {"SLURM_STEP_ID": "1"})
-        last, first, next_step = (launcher.read({**SLURM, **each}).master for each in changes)
+        last, first, next_step = (_launcher.read({**SLURM, **each}).master for each in changes)
         self.assertEqual(first, last)
         self.assertNotEqual(first, next_step)
 
@@ -69,12 +69,12 @@ class VariablesTest(parameterized.TestCase):
         ("rack[1-2]-n[07,09].ib,x", "rack1-n07.ib"),
     )
     def test_the_first_node(self, node_list, name):
-        self.assertEqual(launcher.first_node(node_list), name)
+        self.assertEqual(_launcher.first_node(node_list), name)
 
     @parameterized.parameters(
         ({}, "no launcher started this process"),
         (without(SLURM, "SLURM_STEP_ID"), "no launcher started this process"),
-        ({**TORCHRUN, "TORCHELASTIC_RUN_ID": launcher.OWN_RUN_ID}, "no launcher started"),
+        ({**TORCHRUN, "TORCHELASTIC_RUN_ID": _launcher.OWN_RUN_ID}, "no launcher started"),
         (OPEN_MPI, "MASTER_ADDR is not set.*mpirun -x MASTER_ADDR"),
         ({**OPEN_MPI, "MASTER_ADDR": "a"}, "MASTER_PORT is not set"),
         (without(SLURM, "SLURM_STEP_NODELIST"), "MASTER_ADDR is not set.*SLURM_STEP_NODELIST"),
@@ -90,7 +90,7 @@ class VariablesTest(parameterized.TestCase):
     )
     def test_what_is_wrong_is_named(self, variables, pattern):
         with self.assertRaisesRegex(ValueError, pattern):
-            launcher.read(variables)
+            _launcher.read(variables)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import unittest
 
 from absl.testing import parameterized
 
-from combinations._report import page
+from combinations._report import _page
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
@@ -52,7 +52,7 @@ class BrowserTest(parameterized.TestCase):
 
     def show(self, *reports, width=1280):
         path = self.folder / f"{len(self.shown)}.html"
-        path.write_text(page.render(reports), encoding="utf-8")
+        path.write_text(_page.render(reports), encoding="utf-8")
         self.open(path, width)
 
     def open(self, path, width=1280):

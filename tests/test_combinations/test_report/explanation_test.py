@@ -6,8 +6,8 @@ import random
 from absl.testing import absltest, parameterized
 
 from combinations import cover, sample
-from combinations._report import causes
-from combinations._report.explanation import explain
+from combinations._report import _causes
+from combinations._report._explanation import explain
 from tests.test_combinations.test_report.records import case, cases, product
 
 KERNEL = product(dtype=["f16", "f32", "f64"], fused=[False, True], rank=[1, 2, 3, 4], pad="abc")
@@ -143,9 +143,9 @@ class SearchTest(absltest.TestCase):
             rows = chance.sample(product(a="xyz", b="xy", c="xyz", d="xy"), chance.randint(4, 20))
             count = chance.randint(1, 3)
             expected = by_brute_force(rows[:count], rows[count:])
-            found = causes.Search(rows[:count], rows[count:]).cheapest()
+            found = _causes.Search(rows[:count], rows[count:]).cheapest()
             self.assertContainsSubset(found, expected, rows)
-            self.assertLen(found, min(len(expected), causes.MAX_EXPLANATIONS), rows)
+            self.assertLen(found, min(len(expected), _causes.MAX_EXPLANATIONS), rows)
 
 
 if __name__ == "__main__":

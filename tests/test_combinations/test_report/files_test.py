@@ -10,7 +10,7 @@ from unittest import mock
 from absl.testing import absltest, parameterized
 
 from combinations import combine, generate
-from combinations._report import destination, page, record
+from combinations._report import _destination, _page, _record
 from tests import suites, user_runs
 from tests.test_combinations.test_report import records
 
@@ -46,40 +46,40 @@ class FolderTest(parameterized.TestCase):
         return user_runs.python(args, self.folder, env)
 
     def read(self, name):
-        return record.from_json((self.folder / name).read_text())
+        return _record.from_json((self.folder / name).read_text())
 
 
 class FormatTest(parameterized.TestCase):
     def test_version_1_is_read_and_written_as_it_always_was(self):
-        report = record.from_json(SAMPLE)
+        report = _record.from_json(SAMPLE)
         expected = {**json.loads(SAMPLE), "notes": []}
         for test in expected["tests"]:
             test.update(causes=[], extra_runs=0, diagnosis=[], diagnose=None, matrix_size=0)
             for case in test["cases"]:
                 case.update(compared=[], own_reference=False, error=None)
-        self.assertEqual(json.loads(record.to_json(report)), expected)
-        self.assertIn("the only failure has strategy=Mirrored2GPUs", page.render([report]))
+        self.assertEqual(json.loads(_record.to_json(report)), expected)
+        self.assertIn("the only failure has strategy=Mirrored2GPUs", _page.render([report]))
 
     def test_the_optional_fields_are_read_back(self):
-        compared = [record.Compared("loss", 0.5, 1e-6), record.Compared("grads", None, 0.0)]
+        compared = [_record.Compared("loss", 0.5, 1e-6), _record.Compared("grads", None, 0.0)]
         case = records.case({"x": 1}, "failed", compared=compared, own_reference=True)
-        test = record.TestRecord("a.py", "test", [case], [{"x": "1"}], 3)
+        test = _record.TestRecord("a.py", "test", [case], [{"x": "1"}], 3)
         report = dataclasses.replace(records.report({}), tests=[test], notes=["Look."])
-        self.assertEqual(record.from_json(record.to_json(report)), report)
+        self.assertEqual(_record.from_json(_record.to_json(report)), report)
 
     def test_joining_keeps_each_cause_once_unless_a_pass_contradicts_it(self):
         passed = records.case({"x": 2, "y": 1})
-        (joined,) = record.grouped(
+        (joined,) = _record.grouped(
             [
-                record.TestRecord("a.py", "test", [], [{"x": "1"}, {"x": "2"}], 3),
-                record.TestRecord("a.py", "test", [passed], [{"x": "1"}, {"y": "2"}], 4),
+                _record.TestRecord("a.py", "test", [], [{"x": "1"}, {"x": "2"}], 3),
+                _record.TestRecord("a.py", "test", [passed], [{"x": "1"}, {"y": "2"}], 4),
             ]
         )
         self.assertEqual((joined.causes, joined.extra_runs), ([{"x": "1"}, {"y": "2"}], 7))
 
     def test_a_field_from_a_later_release_is_ignored(self):
         later = SAMPLE.replace('"position"', '"new": [], "position"')
-        self.assertEqual(record.from_json(later), record.from_json(SAMPLE))
+        self.assertEqual(_record.from_json(later), _record.from_json(SAMPLE))
 
     @parameterized.parameters(
         ('"version": 1', '"version": 2', "Its version is 2"),
@@ -92,11 +92,11 @@ class FormatTest(parameterized.TestCase):
     )
     def test_a_damaged_report_is_refused_with_the_place(self, good, bad, words):
         with self.assertRaises(ValueError) as caught:
-            record.from_json(SAMPLE.replace(good, bad))
+            _record.from_json(SAMPLE.replace(good, bad))
         self.assertIn(words, str(caught.exception))
 
     def test_a_huge_text_keeps_both_ends(self):
-        text = record.event("failed", "", "start" + "x" * 10**6 + "end").text
+        text = _record.event("failed", "", "start" + "x" * 10**6 + "end").text
         self.assertRegex(text, r"^startx+\n\[950,008 characters left out\]\nx+end$")
 
 
@@ -201,7 +201,7 @@ class WriteTest(FolderTest):
             mock.patch.object(pathlib.Path, "write_text", fill_the_disk),
             self.assertRaisesRegex(ValueError, "No space left"),
         ):
-            destination.write(path, records.report({}))
+            _destination.write(path, records.report({}))
         self.assertEqual((path.read_text(), os.listdir(self.folder)), (SAMPLE, ["r.json"]))
 
     @parameterized.parameters("absltest", "pytest")
@@ -237,7 +237,7 @@ class MergeTest(FolderTest):
             records.report({"test": [records.case({"x": 1}, outcome, backend=backend)]})
             for backend, outcome in (("jax", "passed"), ("torch", "failed"))
         ]
-        self.assertIn("the only failure has (backend)=torch", page.render(runs))
+        self.assertIn("the only failure has (backend)=torch", _page.render(runs))
 
     @parameterized.parameters(
         (["good.json", "absent.json", "-o", "old.html"], "absent.json cannot be read"),

@@ -10,8 +10,8 @@ from absl.testing import absltest, parameterized
 
 from combinations import NamedObject, combine, cover
 from combinations._matrix import _labels, _select
-from combinations._report import record
-from combinations._report.record import WORST_FIRST, Compared, Event, Report, Shard, TestRecord
+from combinations._report import _record
+from combinations._report._record import WORST_FIRST, Compared, Event, Report, Shard, TestRecord
 from tests import user_runs
 from tests.test_combinations.test_report import browser, records
 from tests.test_combinations.test_report.records import case, cases, product
@@ -439,7 +439,7 @@ class PageTest(browser.BrowserTest):
         self.assertLen(self.each(".test"), 1)
 
     def test_a_report_of_the_first_release(self):
-        self.show(record.from_json(pathlib.Path(__file__).with_name("version_1.json").read_text()))
+        self.show(_record.from_json(pathlib.Path(__file__).with_name("version_1.json").read_text()))
         self.assertEqual(self.each(".reason"), ["the only failure has strategy=Mirrored2GPUs"])
         self.assertEqual(self.each(".lack"), ["may lack cases"] * 2)
         self.tab.click(".cell.failed")

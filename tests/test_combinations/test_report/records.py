@@ -2,7 +2,7 @@
 
 import itertools
 
-from combinations._report.record import CaseRecord, Event, Report, TestRecord
+from combinations._report._record import CaseRecord, Event, Report, TestRecord
 
 
 def case(values, outcome="passed", position=0, text="Traceback: boom", **fields):

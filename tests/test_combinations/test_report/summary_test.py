@@ -10,7 +10,7 @@ import textwrap
 
 from absl.testing import absltest, parameterized
 
-from combinations._report import summary
+from combinations._report import _summary
 from tests import frameworks, user_runs
 from tests.test_combinations.test_report import records
 
@@ -233,13 +233,13 @@ class Case(parameterized.TestCase):
     def test_a_green_run_gives_each_note_once_and_counts_own_references(self):
         cases = [records.case({"x": n}, own_reference=n < 2) for n in range(3)]
         self.assertEqual(
-            summary.lines(records.report({"test": cases}, notes=["Look.", "Look."])),
+            _summary.lines(records.report({"test": cases}, notes=["Look.", "Look."])),
             ["combinations: 3 cases: 3 passed. 2 were their own reference.", "  Note: Look."],
         )
 
     def test_users_text_cannot_steer_the_terminal_or_flood_it(self):
         skips = [records.case({"x": n}, "skipped", text=f"\x1b[2J\n{n}" * 999) for n in range(50)]
-        lines = summary.lines(records.report({"test": skips}))
+        lines = _summary.lines(records.report({"test": skips}))
         self.assertTrue(all(each.isprintable() and len(each) < 500 for each in lines))
         self.assertEqual(lines[11:], ["  40 skipped for 40 other reasons.", "  No case ran: test"])
 

@@ -10,8 +10,8 @@ import warnings
 
 from absl.testing import absltest
 
-from combinations._workers.cases.unwinding import LeftWaiting
-from combinations._workers.processes.barrier import Barrier
+from combinations._workers._cases._unwinding import LeftWaiting
+from combinations._workers._processes._barrier import Barrier
 
 
 def unwind(*_):

@@ -7,8 +7,8 @@ from concurrent import futures
 from absl.testing import absltest, parameterized
 
 from combinations import multi_process_runner
-from combinations._adapters.task import Task
-from combinations._workers.deadlock import message, snapshot, waits
+from combinations._adapters._task import Task
+from combinations._workers._deadlock import _message, _snapshot, _waits
 from tests import deadlocks, user_runs
 from tests.deadlocks import all_reduce, barrier, place, summary
 
@@ -72,7 +72,7 @@ class DeadlockTest(parameterized.TestCase):
 # Prints whether the process is still, while one of its threads is in each of these.
 _STILLNESS = """
 import math, multiprocessing, os, queue, signal, subprocess, sys, threading, time
-from combinations._workers.deadlock import snapshot
+from combinations._workers._deadlock import snapshot
 
 def spin(lock):
     while lock.locked():
@@ -137,13 +137,13 @@ class MessageTest(absltest.TestCase):
     def lines(self, *calls):
         def rank(number, wait):
             task = Task("worker", number, {"worker": [""] * len(calls)}, "")
-            waiters = (snapshot.Waiter(wait, "a.py:1"),) if wait else ()
-            return message.Participant(task, snapshot.Snapshot(waiters, None, ()), bool(wait))
+            waiters = (_snapshot.Waiter(wait, "a.py:1"),) if wait else ()
+            return _message.Participant(task, _snapshot.Snapshot(waiters, None, ()), bool(wait))
 
-        return message.summary([*map(rank, range(len(calls)), calls)], 1.44).splitlines()
+        return _message.summary([*map(rank, range(len(calls)), calls)], 1.44).splitlines()
 
     def recv(self, source):
-        return waits.PeerWait(f"recv(src={source})", (source,), is_collective=False)
+        return _waits.PeerWait(f"recv(src={source})", (source,), is_collective=False)
 
     def test_finished_ranks_share_a_line(self):
         self.assertEqual(

@@ -11,8 +11,8 @@ from unittest import mock
 
 from absl.testing import absltest, parameterized
 
-from combinations._workers.head_start import collection, side_effects
-from combinations._workers.processes import group
+from combinations._workers._head_start import _collection, _side_effects
+from combinations._workers._processes import _group
 from tests import user_runs
 from tests.processes import eventually, is_running
 
@@ -42,7 +42,7 @@ class SideEffectsTest(parameterized.TestCase):
         self.addCleanup(sys.modules.pop, "own_helper", None)
         usual, sys.modules["__main__"] = sys.modules["__main__"], main
         try:
-            return side_effects.harmless_modules(text.count("\n") + 1, ())
+            return _side_effects.harmless_modules(text.count("\n") + 1, ())
         finally:
             sys.modules["__main__"] = usual
 
@@ -117,8 +117,8 @@ class CollectionTest(parameterized.TestCase):
     def test_only_a_file_with_workers_starts_a_server(self, source, backend):
         file = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()), "a_test.py")
         file.write_text(IMPORTS + source)
-        with mock.patch.object(group, "start_server") as start:
-            collection.start_server(file)
+        with mock.patch.object(_group, "start_server") as start:
+            _collection.start_server(file)
         self.assertEqual(
             [call.args[0] for call in start.call_args_list], [backend] if backend else []
         )

@@ -8,7 +8,7 @@ from unittest import mock
 from absl.testing import absltest
 
 from combinations import multi_process_runner
-from combinations._workers.processes import ports
+from combinations._workers._processes import _ports
 
 
 def ports_of_a_spec(count):
@@ -37,7 +37,7 @@ class PortsTest(absltest.TestCase):
         taken, free = ports_of_a_spec(2)
         with contextlib.ExitStack() as stack:
             stack.enter_context(socket.create_server(("127.0.0.1", taken)))
-            stack.enter_context(mock.patch.multiple(ports, _PORTS=[taken, free], _TRIES=2))
+            stack.enter_context(mock.patch.multiple(_ports, _PORTS=[taken, free], _TRIES=2))
             self.assertEqual([ports_of_a_spec(1) for _ in range(20)], [[free]] * 20)
             self.assertRaisesRegex(OSError, "no free port", ports_of_a_spec, 2)
 

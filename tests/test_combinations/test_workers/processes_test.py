@@ -17,7 +17,7 @@ from unittest import mock
 from absl.testing import absltest
 
 from combinations import multi_process_runner as mpr
-from combinations._workers.processes import group, launch, line_coverage, process
+from combinations._workers._processes import _group, _launch, _line_coverage, _process
 from tests import frameworks, user_runs
 from tests.processes import PATIENCE_SECONDS, eventually, is_running
 
@@ -26,13 +26,13 @@ on_linux = unittest.skipUnless(sys.platform == "linux", "Only Linux can find suc
 
 class GroupTest(absltest.TestCase):
     def start(self, **options):
-        workers = self.enter_context(contextlib.closing(group.Group(None)))
-        return workers.start(group.Task("worker", 0, {}, workers.folder), **options)
+        workers = self.enter_context(contextlib.closing(_group.Group(None)))
+        return workers.start(_group.Task("worker", 0, {}, workers.folder), **options)
 
     def call(self, worker, source):
         """Has a worker run `source`, and returns the lines that it printed."""
-        worker.send(group.request(exec, source, {}))
-        self.assertTrue(process.wait_until([worker], lambda: worker.inbox, PATIENCE_SECONDS))
+        worker.send(_group.request(exec, source, {}))
+        self.assertTrue(_process.wait_until([worker], lambda: worker.inbox, PATIENCE_SECONDS))
         self.assertEmpty(worker.inbox.popleft().outcomes)
         return worker.new_lines()
 
@@ -53,7 +53,7 @@ class GroupTest(absltest.TestCase):
         self.assertEqual(self.call(worker, "print('o')"), ["two"])
         worker.forget_output()
         self.assertEqual(self.call(worker, "print('three\\nlast', end='')"), ["three"])
-        process.kill([worker])
+        _process.kill([worker])
         self.assertEqual(worker.new_lines(), ["last"])
 
     def test_a_worker_reads_a_terminal_and_leaves_it_as_it_was(self):
@@ -69,26 +69,26 @@ class GroupTest(absltest.TestCase):
             screen += os.read(keyboard, 4096)
         self.assertIn(b"42\r\n", screen)
         tty.setraw(terminal)
-        process.kill([worker])
+        _process.kill([worker])
         worker.close()
         self.assertEqual(termios.tcgetattr(terminal), modes)
 
     def test_on_macos_descriptors_stay_open_until_the_server_has_them(self):
         open_when_received = []
 
-        def send(server, order, descriptors=(), proceed=launch.Server.send):
+        def send(server, order, descriptors=(), proceed=_launch.Server.send):
             sent[:] = descriptors
             proceed(server, order, descriptors)
 
-        def pump(workers, seconds, proceed=process.pump):
+        def pump(workers, seconds, proceed=_process.pump):
             proceed(workers, seconds)
             if threading.current_thread() is threading.main_thread() and workers[0].pid:
                 open_when_received.extend(map(os.fstat, sent))
 
         sent = []
         with (
-            mock.patch.object(launch.Server, "send", send),
-            mock.patch.multiple(process, _AWAITS_RECEIPT=True, pump=pump),
+            mock.patch.object(_launch.Server, "send", send),
+            mock.patch.multiple(_process, _AWAITS_RECEIPT=True, pump=pump),
         ):
             worker = self.start()
         self.assertLen(open_when_received, 5)
@@ -97,7 +97,7 @@ class GroupTest(absltest.TestCase):
     def test_a_default_socket_timeout_does_no_harm(self):
         self.addCleanup(socket.setdefaulttimeout, socket.getdefaulttimeout())
         socket.setdefaulttimeout(1e-6)
-        with mock.patch.object(launch, "_servers", {}) as servers:
+        with mock.patch.object(_launch, "_servers", {}) as servers:
             worker = self.start()
         self.addCleanup(servers[None].stop)
         self.assertEqual(self.call(worker, "print('alive')"), ["alive"])
@@ -112,13 +112,13 @@ class GroupTest(absltest.TestCase):
             "print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)",
         )
         self.assertTrue(is_running(pid))
-        process.kill([worker])
+        _process.kill([worker])
         self.assertTrue(eventually(lambda: not is_running(pid)))
 
     def test_a_server_that_fails_to_start_leaves_no_folder(self):
         folder = self.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
         self.enter_context(mock.patch.object(tempfile, "tempdir", folder))
-        self.enter_context(mock.patch.object(launch, "_servers", {}))
+        self.enter_context(mock.patch.object(_launch, "_servers", {}))
         with mock.patch.object(subprocess, "Popen", side_effect=BlockingIOError("no more")):
             self.assertRaises(BlockingIOError, mpr.run, print, mpr.create_cluster_spec())
         self.assertEmpty(os.listdir(folder))
@@ -130,10 +130,10 @@ class CoverageTest(absltest.TestCase):
         older = mock.Mock(["loads"])
         measuring = mock.Mock()
         with (
-            mock.patch.object(line_coverage, "_measuring", return_value=measuring),
+            mock.patch.object(_line_coverage, "_measuring", return_value=measuring),
             mock.patch.object(coverage, "CoverageData", return_value=older),
         ):
-            line_coverage.add(b"data")
+            _line_coverage.add(b"data")
         older.loads.assert_called_once_with(b"data")
         measuring.get_data().update.assert_called_once_with(older)
 

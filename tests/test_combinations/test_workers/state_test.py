@@ -13,8 +13,8 @@ from absl.testing import absltest, parameterized
 
 import combinations
 from combinations import combine, generate
-from combinations._workers.cases import pool
-from combinations._workers.processes import group
+from combinations._workers._cases import _pool
+from combinations._workers._processes import _group
 from tests import suites
 
 
@@ -84,19 +84,19 @@ class StateTest(absltest.TestCase):
     def test_a_port_that_is_taken_is_replaced(self):
         specs = []
 
-        def taking_the_first(jobs, pick=group.loopback_spec):
+        def taking_the_first(jobs, pick=_group.loopback_spec):
             specs.append(pick(jobs))
             if len(specs) == 1:
                 thief.bind(("127.0.0.1", int(specs[0]["worker"][1].split(":")[1])))
             return specs[-1]
 
-        with socket.socket() as thief, mock.patch.object(group, "loopback_spec", taking_the_first):
+        with socket.socket() as thief, mock.patch.object(_group, "loopback_spec", taking_the_first):
             seen = observe(lambda _: json.loads(os.environ["TF_CONFIG"])["cluster"], num_workers=6)
         self.assertLen(specs, 2)
         self.assertEqual(seen, [specs[1]] * 6)
 
     def test_only_a_few_clusters_stay_alive(self):
-        with mock.patch.object(pool, "MAX_CLUSTERS", 1), suites.fresh_pool():
+        with mock.patch.object(_pool, "MAX_CLUSTERS", 1), suites.fresh_pool():
             evicted = observe(lambda _: os.getpid())
             observe(lambda _: None, num_workers=3)
         for pid in evicted:

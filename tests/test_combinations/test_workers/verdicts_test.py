@@ -13,7 +13,7 @@ from unittest import mock
 from absl.testing import absltest, parameterized
 
 from combinations import NamedDistribution, combine, generate, multi_process_runner
-from combinations._workers.processes import launch
+from combinations._workers._processes import _launch
 from tests import suites
 
 
@@ -204,12 +204,12 @@ class VerdictTest(parameterized.TestCase):
 
     def make_ends_show_late(self):
         """On a loaded machine, a server that has closed its sockets may not have ended yet."""
-        is_alive, first_seen = launch.Server.is_alive, functools.cache(lambda _: time.monotonic())
+        is_alive, first_seen = _launch.Server.is_alive, functools.cache(lambda _: time.monotonic())
 
         def seems_alive(server):
             return is_alive(server) or time.monotonic() - first_seen(server) < 0.3
 
-        self.enter_context(mock.patch.object(launch.Server, "is_alive", seems_alive))
+        self.enter_context(mock.patch.object(_launch.Server, "is_alive", seems_alive))
 
     def test_a_lost_server_fails_one_case(self):
         run(succeed, succeed, succeed)  # These are idle, and are lost with it.
@@ -223,9 +223,9 @@ class VerdictTest(parameterized.TestCase):
 class SpawnTest(absltest.TestCase):
     def test_spawned_workers_give_the_same_verdicts(self):
         def is_fresh(self):
-            self.assertNotIn("combinations._workers.processes.server", sys.modules)
+            self.assertNotIn("combinations._workers._processes._server", sys.modules)
 
-        with mock.patch.object(launch, "FORKS", False), suites.fresh_pool():
+        with mock.patch.object(_launch, "FORKS", False), suites.fresh_pool():
             self.assertEqual(run(is_fresh, is_fresh).counts, {"passed": 1})
             self.assertEqual(run(hang, fail).counts, {"failed": 1})
             self.assertIn("exited with code 3", run(hang, lambda self: os._exit(3)).text)

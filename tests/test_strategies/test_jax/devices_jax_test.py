@@ -6,9 +6,9 @@ from unittest import mock
 
 from absl.testing import absltest, parameterized
 
-from combinations._adapters import _registry, task
+from combinations._adapters import _registry, _task
 from combinations._run import _requirements
-from combinations._workers.processes import group
+from combinations._workers._processes import _group
 from strategies import strategy_combinations as fixtures
 from tests import frameworks, user_runs
 from tests.test_strategies import native
@@ -96,7 +96,7 @@ class GpuTest(parameterized.TestCase):
         self.assertFalse(_registry.load("jax").cluster(topology).share_gpu)
         spec = {"chief": ["localhost:1"], "worker": ["localhost:2"]}
         with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
-            seen = [group.own_gpus(task.Task(job, 0, spec, ""), "jax") for job in spec]
+            seen = [_group.own_gpus(_task.Task(job, 0, spec, ""), "jax") for job in spec]
         self.assertEqual([each["CUDA_VISIBLE_DEVICES"] for each in seen], ["0,2", "1,3"])
 
     def test_a_mesh_of_a_gpu_and_a_cpu_skips(self):
@@ -117,7 +117,7 @@ class GpuTest(parameterized.TestCase):
     def test_workers_neither_look_for_a_cluster_nor_bind_every_interface(self):
         backend = type(_registry.load("jax"))()
         topology = _requirements.topology_of(fixtures.multi_worker_mirrored_2x1_gpu)
-        own = task.Task("worker", 0, {"chief": ["localhost:1"], "worker": ["localhost:2"]}, "")
+        own = _task.Task("worker", 0, {"chief": ["localhost:1"], "worker": ["localhost:2"]}, "")
         with mock.patch.object(jax.distributed, "initialize") as initialize:
             backend.join_cluster(topology, False, own)
         initialize.assert_called_once_with(

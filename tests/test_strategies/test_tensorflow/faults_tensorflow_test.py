@@ -12,8 +12,8 @@ from unittest import mock
 from absl.testing import absltest, parameterized
 
 from combinations import combine, generate
-from combinations._workers.cases import pool
-from combinations._workers.processes import group
+from combinations._workers._cases import _pool
+from combinations._workers._processes import _group
 from strategies import strategy_combinations as fixtures
 from tests import frameworks, suites
 from tests.test_strategies import faults
@@ -70,7 +70,7 @@ class ServerTest(parameterized.TestCase):
     @parameterized.parameters("worker-0", "ps-0")
     def test_a_killed_server_fails_the_case_by_name(self, label):
         self.assert_passes(count_to_two)
-        cluster = pool.current().idle[-1]
+        cluster = _pool.current().idle[-1]
         (pid,) = (each.pid for each in cluster.workers if each.task.label == label)
 
         def kill_then_count(self, strategy):
@@ -110,14 +110,14 @@ class ServerTest(parameterized.TestCase):
     def test_a_port_that_only_grpc_finds_taken_is_replaced(self, job, run):
         specs = []
 
-        def taking_the_first(jobs, pick=group.loopback_spec):
+        def taking_the_first(jobs, pick=_group.loopback_spec):
             specs.append(pick(jobs))
             if len(specs) == 1:  # The pool's own probe looks at 127.0.0.1 alone.
                 thief.bind(("127.0.0.2", int(specs[0][job][0].split(":")[1])))
                 thief.listen()
             return specs[-1]
 
-        patch = mock.patch.object(group, "loopback_spec", taking_the_first)
+        patch = mock.patch.object(_group, "loopback_spec", taking_the_first)
         with socket.socket() as thief, patch, faults.fresh_pool():
             outcome = run()
         self.assertEqual(outcome.counts, {"passed": 1}, outcome.text)

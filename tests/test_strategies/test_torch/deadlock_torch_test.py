@@ -6,7 +6,7 @@ import unittest
 
 from absl.testing import absltest, parameterized
 
-from combinations._workers.deadlock import kernel
+from combinations._workers._deadlock import _kernel
 from strategies import strategy_combinations as fixtures
 from tests import deadlocks, frameworks, user_runs
 from tests.deadlocks import PAUSE_SECONDS, after, barrier, finish, place, summary
@@ -135,7 +135,7 @@ class DeadlockTest(Case):
     def test_without_linuxs_view_of_threads(self):
         def blind(body):
             def run_blind(strategy):
-                kernel.SHOWS_THREADS = False  # These workers end with the case.
+                _kernel.SHOWS_THREADS = False  # These workers end with the case.
                 body(strategy)
 
             return run_blind

@@ -1,0 +1,141 @@
+"""The lines that end a run."""
+
+import collections
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from combinations._matrix import _labels, _words
+from combinations._report._record import BAD, CaseRecord, OutcomeName, Report, TestRecord
+
+_WORDS: dict[OutcomeName, tuple[str, str]] = {
+    "passed": ("passed", "passed"),
+    "failed": ("failed", "failed"),
+    "error": ("error", "errors"),
+    "skipped": ("skipped", "skipped"),
+    "expected_failure": ("expected failure", "expected failures"),
+    "unexpected_success": ("unexpected success", "unexpected successes"),
+}
+_MAX_LISTED = 10
+_MAX_REASON = 300
+
+
+def counts(outcomes: Iterable[OutcomeName]) -> str:
+    counted = collections.Counter(outcomes)
+    return ", ".join(
+        f"{count:,} {one if count == 1 else many}"
+        for outcome, (one, many) in _WORDS.items()
+        if (count := counted[outcome])
+    )
+
+
+def headline(
+    outcomes: Sequence[OutcomeName],
+    backends: Iterable[str | None],
+    simulated: Sequence[OutcomeName],
+    own_references: int = 0,
+) -> str:
+    """Returns the first line.
+
+    Args:
+        outcomes: The outcome of each case.
+        backends: The backend of each case that ran.
+        simulated: The outcome of each case that ran on simulated devices.
+        own_references: How many cases were their own reference.
+    """
+    total = _words.counted(len(outcomes), "case")
+    line = f"{total}: {counts(outcomes)}." if outcomes else f"{total}."
+    if simulated:
+        line += f" Of these, on simulated devices: {counts(simulated)}."
+    if own_references == 1:
+        line += " 1 was its own reference."
+    elif own_references:
+        line += f" {own_references:,} were their own reference."
+    if names := sorted(set(filter(None, backends))):
+        line += f" {'Backend' if len(names) == 1 else 'Backends'}: {', '.join(names)}."
+    return line
+
+
+def headline_of(cases: Sequence[CaseRecord]) -> str:
+    ran = [case for case in cases if case.ran]
+    return headline(
+        [case.outcome for case in cases],
+        (case.backend for case in ran),
+        [case.outcome for case in ran if case.simulated],
+        sum(case.own_reference for case in ran),
+    )
+
+
+def explanation_of(test: TestRecord) -> str | None:
+    """Returns what there is to say about a test's failures and unexpected successes."""
+    if not any(case.outcome in BAD for case in test.cases):
+        return None
+    from combinations._report import _explanation  # A green run never pays for it.
+
+    surprises = counts(c.outcome for c in test.cases if c.outcome == "unexpected_success")
+    return "; ".join(filter(None, [_explanation.explain(test.cases), surprises]))
+
+
+def skip_reasons(report: Report) -> list[tuple[str, int]]:
+    """Returns each reason and the number of cases that gave it, the most common first."""
+    reasons = collections.Counter(
+        reason
+        for case in report.cases()
+        for reason in dict.fromkeys(e.text for e in case.events if e.outcome == "skipped")
+    )
+    reasons.update(
+        f"{each.where}: {each.text}" for each in report.events if each.outcome == "skipped"
+    )
+    return [(reason or "(no reason given)", count) for reason, count in reasons.most_common()]
+
+
+def lines(report: Report, tail: str = "") -> list[str]:
+    """Returns the summary. `tail` ends its first line, which is all that a clean run has."""
+    cases = list(report.cases())
+    first = headline_of(cases)
+    if not report.complete:
+        first += " The run stopped early."
+    details = [f"  {line}" for line in _details(report, cases)]
+    shown = map(_labels.printable, [f"combinations: {first}{tail}", *details])
+    return [*shown, *note_lines(report.notes)]
+
+
+def note_lines(notes: Iterable[str]) -> list[str]:
+    return [_labels.printable(f"  Note: {' '.join(note.split())}") for note in dict.fromkeys(notes)]
+
+
+def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
+    told = [event.outcome for case in cases for event in case.events]
+    told += [case.outcome for case in cases if not case.events]
+    if counts(told) != counts(case.outcome for case in cases):
+        yield f"The runner counts each subTest and teardown apart: {counts(told)}."
+    if report.events:
+        yield f"Outside these cases: {counts(event.outcome for event in report.events)}."
+    names = _short_names(report.tests)
+    for test in report.tests:
+        if test.diagnosis:
+            yield f"{names[test.file, test.name]}: {test.diagnosis[0]}"
+            yield from (f"  {line}" for line in test.diagnosis[1:])
+        elif text := explanation_of(test):
+            yield f"{names[test.file, test.name]}: {text}"
+            if test.diagnose:
+                yield "  To find the exact cause:"
+                yield f"    {test.diagnose}"
+    if reruns := [case for case in cases if case.rerun]:
+        yield "Rerun one:"
+        yield f"  {min(reruns, key=lambda case: case.outcome == 'unexpected_success').rerun}"
+    reasons = skip_reasons(report)
+    for reason, count in reasons[:_MAX_LISTED]:
+        text = " ".join(reason.split())
+        if len(text) > _MAX_REASON:
+            text = text[:_MAX_REASON] + "..."
+        yield f"{count:,} skipped: {text}"
+    if rest := reasons[_MAX_LISTED:]:
+        yield f"{sum(count for _, count in rest):,} skipped for {len(rest):,} other reasons."
+    idle = [test for test in report.tests if not any(case.ran for case in test.cases)]
+    if idle:
+        where = " in this shard" if report.shard else ""
+        yield f"No case ran{where}: {', '.join(names[test.file, test.name] for test in idle)}"
+
+
+def _short_names(tests: Sequence[TestRecord]) -> Mapping[tuple[str, str], str]:
+    uses = collections.Counter(test.name for test in tests)
+    return {(t.file, t.name): f"{t.file}::{t.name}" if uses[t.name] > 1 else t.name for t in tests}

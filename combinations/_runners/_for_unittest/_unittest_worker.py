@@ -1,0 +1,92 @@
+"""Runs generated cases inside a worker, with their module's and their class's fixtures."""
+
+import types
+from collections.abc import Mapping
+from typing import Any
+
+from combinations._run import _outcome, _unittest_internals
+from combinations._run._case import CaseRun
+from combinations._run._outcome import Outcome
+from combinations._run._state import STATE
+from combinations._runners import _variants
+from combinations._runners._for_unittest import _unittest_host
+from combinations._runners._sent_case import SentCase
+from combinations._workers._cases import _member
+from combinations._workers._processes import _payload, _worker
+from combinations._workers._processes._messages import Notice, Reply
+
+_scopes = _unittest_host.Scopes()
+_NOTHING = _payload.pack(None)
+
+
+def set_up_scopes(module: types.ModuleType, owner: type) -> Reply:
+    _member.begin_round()
+    _member.use_own_temp_folder()
+    _member.guard_debugger()
+    _member.note_wider_scope()
+    return _reply_to(_scopes.enter, module, owner)
+
+
+def leave_scopes(depth: int) -> Reply:
+    _member.begin_round()
+    return _reply_to(_scopes.leave, depth)
+
+
+def _reply_to(function: Any, *args: Any) -> Reply:
+    try:
+        function(*args)
+    except BaseException as error:
+        return Reply((_member.with_blame(_outcome.of_exception(error), error),))
+    return Reply()
+
+
+def body_outcome(run: CaseRun, error: BaseException | None) -> Outcome:
+    """Returns what the runner will make of how a test's body ended."""
+    if error is None:
+        return Outcome("pass")
+    test = run.instance
+    outcome = _outcome.of_exception(error, getattr(test, "failureException", AssertionError))
+    method = getattr(test, _unittest_internals.method_name(test), None)
+    if outcome.is_problem and _unittest_internals.expects_failure(method, test):
+        outcome = outcome._replace(kind="expected")
+    return _member.with_blame(outcome, error)
+
+
+def _tell_body_end(run: CaseRun, error: BaseException | None) -> None:
+    # After a pass with nothing to tear down, the reply is about to say as much.
+    if error is not None or _unittest_internals.has_teardown(run.instance):
+        end_body(body_outcome(run, error))
+
+
+def end_body(outcome: Outcome) -> None:
+    """Tells the parent how a body ended. If that was early, waits until the peers' have ended.
+
+    Otherwise a collective in `tearDown` would meet one that a peer makes in its body.
+    """
+    if outcome.ends_test:
+        _member.stop_waiting()
+    _worker.tell(Notice(body_ended=outcome))
+    if outcome.ends_test:
+        _member.hold()
+
+
+def run_case(owner: type, name: str, sent: SentCase, arguments: Mapping[str, Any]) -> Reply:
+    _member.begin_round()
+    _member.use_own_temp_folder()
+    carrier = _variants.named(owner, name)
+    if carrier is None:
+        raise sent.missing()
+    run = sent.open(carrier, owner, lambda: _variants.listed_on(owner, sent.test_name))
+    outcomes: list[Outcome] = []
+
+    def listen(outcome: Outcome, error: BaseException | None) -> None:
+        outcomes.append(_member.with_blame(outcome, error))
+        if outcome.kind != "pass" or outcome.subtest:
+            _worker.notify(outcomes[-1])
+
+    STATE.on_body_end = _tell_body_end
+    _unittest_host.run_quietly(run, listen, arguments)
+    _member.leave_barrier(outcomes)
+    if not outcomes:
+        return Reply((Outcome("error", "The test's `run` reported no outcome."),))
+    return Reply(value=_NOTHING if run.recorded is None else _payload.pack(run.recorded))

@@ -1,0 +1,177 @@
+"""A worker as a member of a cluster: how it joins, and what it does around each case."""
+
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from absl import flags
+
+from combinations import _options
+from combinations._adapters import _registry, _task
+from combinations._adapters._protocol import Backend, Clusters, Launchers, part_of
+from combinations._run._case import Case, CaseRun, Watcher
+from combinations._run._outcome import Outcome
+from combinations._run._preflight import Placement
+from combinations._workers._cases import _forwarding, _seeds, _unwinding
+from combinations._workers._deadlock import _probe
+from combinations._workers._processes import _barrier, _context, _worker
+from combinations._workers._processes._messages import Reply
+
+# PyTorch's words, when a teardown's collective meets the one that a peer was stopped in.
+OUT_OF_STEP = "Detected mismatch between collectives"
+
+
+class _Member(Watcher):
+    def __init__(self, placement: Placement, own: _task.Task) -> None:
+        self.placement = placement
+        self.task = own
+        name = placement.backend_name
+        self.backend: Backend | None = _registry.load(name) if name else None
+        self.clusters = part_of(self.backend, Clusters) if self.backend else Clusters()
+        self.seeds: _seeds.WorkerSeeds | None = None
+        self.has_lost_a_peer = False
+        launchers = part_of(self.backend, Launchers) if self.backend else Launchers()
+        self.unwinder = _unwinding.Unwinder(launchers.interrupt)
+
+    @contextlib.contextmanager
+    def around_case(self, run: CaseRun) -> Iterator[None]:
+        assert self.seeds is not None
+        _forwarding.turn_on()
+        try:
+            with self.seeds.for_case(run.seed + self.task.rank):
+                yield
+        finally:
+            _forwarding.turn_off()
+            self.clusters.end_worker_case()
+
+
+_member: _Member
+
+
+def join(placement: Placement, seed: int) -> None:
+    """Makes this process one task of a cluster. It seeds itself with `seed` plus its rank."""
+    global _member
+    own = _task.current()
+    assert own is not None
+    _claim_port(own)
+    before = dict(os.environ)
+    placement.prepare_worker()
+    _member = _Member(placement, own)
+    if placement.topology:
+        _member.clusters.join_cluster(placement.topology, placement.simulated, own)
+    _context.own_variables.update(os.environ.items() - before.items())
+    _member.seeds = _seeds.WorkerSeeds(_member.backend, seed + own.rank)
+    _probe.on_unwind[:] = [_member.unwinder.start]
+    _forwarding.install()
+    guard_debugger()
+
+
+def _claim_port(own: _task.Task) -> None:
+    port = int(own.cluster_spec[own.task_type][own.task_id].rpartition(":")[2])
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            raise _task.PortTakenError(f"Port {port} was taken: {error}") from None
+
+
+def has_terminal() -> bool:
+    return _options.DEBUG.value() == _member.task.rank and _member.task.task_type != "ps"
+
+
+def _break_without_terminal(*args: Any, **kwargs: Any) -> None:
+    if _options.DEBUG.value() is None:  # Otherwise another rank stops here, and this one goes on.
+        rank, option = _member.task.rank, _options.DEBUG
+        raise RuntimeError(
+            f"Rank {rank} reached a breakpoint, and a worker has no terminal. Give it one with "
+            f"the debug option: {option.variable}={rank}, or {option.pytest_flag}={rank}."
+        )
+
+
+def guard_debugger() -> None:
+    """In a worker with no terminal, keeps a debugger from waiting for input that cannot come."""
+    if has_terminal():
+        return
+    if not os.environ.get("PYTHONBREAKPOINT"):  # Else it is off, or names a remote debugger.
+        sys.breakpointhook = _break_without_terminal
+    if "pdb" in sys.modules:
+        vars(sys.modules["pdb"])["set_trace"] = _break_without_terminal
+
+
+def stand_by() -> None:
+    """What a task that runs no test does for each request: it only takes on the context."""
+
+
+def begin_round() -> None:
+    """Called in every worker at the start of each set-up, test and teardown."""
+    _barrier.begin_round()
+
+
+def note_wider_scope() -> None:
+    """Says that code outside a case is running, which may seed a generator."""
+    assert _member.seeds is not None
+    _member.seeds.may_have_changed = True
+
+
+def use_own_temp_folder() -> None:
+    """Keeps `create_tempdir` in one worker from removing another's folder of the same name."""
+    own = _member.task
+    if "test_tmpdir" in flags.FLAGS:
+        flag: Any = flags.FLAGS["test_tmpdir"]
+        flag.value = os.path.join(own.folder if flag.using_default_value else flag.value, own.label)
+        if not os.path.isdir(flag.value):
+            os.makedirs(flag.value, exist_ok=True)
+
+
+def own_path(name: str) -> str:
+    """Returns a path that no other worker has, in a folder that goes when the cluster does."""
+    return os.path.join(_member.task.folder, f"{name}-{_member.task.label}")
+
+
+def new_run(case: Case, owner: type | None, seed: int, is_extra: bool) -> CaseRun:
+    """Returns a run of a case that the main process has admitted and sent here."""
+    run, placement = CaseRun(case, owner), _member.placement
+    run.is_extra, run.is_prepared, run.member, run.seed = is_extra, True, _member, seed
+    run.backend_name, run.simulated = placement.backend_name, placement.simulated
+    return run
+
+
+def stop_waiting() -> None:
+    """Called when a body has ended early. If it was unwound at the barrier, it has left that."""
+    _member.unwinder.is_due = False
+    _barrier.Barrier(_member.task.folder, _member.task.barrier_parties)._stop_waiting()
+
+
+def hold() -> None:
+    """Returns once every peer has ended its test's body, or has been stopped in it."""
+    _member.has_lost_a_peer = _worker.pause(Reply(is_held=True))
+
+
+def unwind_with(skip_type: type[BaseException]) -> None:
+    """Sets what this worker's test raises if it waits for a peer that has left."""
+    _member.unwinder.skip_type = skip_type
+
+
+def is_caused_by_peer(error: BaseException) -> bool:
+    return _member.clusters.is_caused_by_peer(error)
+
+
+def with_blame(outcome: Outcome, error: BaseException | None) -> Outcome:
+    """Returns the outcome, marked if its error only says that a peer failed or went away."""
+    if isinstance(error, _unwinding.LeftWaiting) or outcome.summary == _unwinding.REASON:
+        return Outcome("skip", _unwinding.REASON, subtest=outcome.subtest, caused_by_peer=True)
+    is_out_of_step = _member.has_lost_a_peer and OUT_OF_STEP in outcome.summary
+    if error is not None and (is_out_of_step or is_caused_by_peer(error)):
+        return outcome._replace(caused_by_peer=True)
+    return outcome
+
+
+def leave_barrier(outcomes: Iterable[Outcome]) -> None:
+    """After a pass, tells peers not to wait at the barrier. Else the parent gives the cause."""
+    ended_early = any(each.is_problem or each.ends_test for each in outcomes)
+    if not ended_early and not _member.placement.chief_decides:
+        own = _member.task
+        _barrier.Barrier(own.folder, own.barrier_parties)._leave(own.label)

@@ -1,0 +1,196 @@
+"""The state of the parent that a worker takes on before each call."""
+
+import functools
+import logging
+import os
+import pkgutil
+import re
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from absl import flags
+
+from combinations import _options
+from combinations._adapters import _registry
+from combinations._adapters._protocol import Clusters, part_of
+from combinations._run import _absl_internals, _environment, _identity
+from combinations._run._state import STATE
+from combinations._workers._processes import _payload
+
+_PLAIN = (type(None), bool, int, float, str, bytes)
+
+# Variables that are this worker's own, such as TF_CONFIG, and outlast every call.
+own_variables: dict[str, str] = {}
+
+_called: set[str] = set()
+_started_backends: set[str] = set()
+# The warning filters that the parent last sent, and what this process made of them.
+_applied_filters: list[Any] = []
+
+
+class BackendState(NamedTuple):
+    name: str
+    location: str
+    state: Any
+
+
+class ParentState(NamedTuple):
+    variables: Mapping[str, str]
+    folder: str
+    path: list[str]
+    argv: list[str]
+    flags: Mapping[str, tuple[Any, bool, int]]
+    options: Mapping[str, str]
+    warning_filters: list[tuple[Any, ...]]
+    log_level: int
+    logs_through_absl: bool
+    shared: _payload.Payload
+    startup_calls: list[str]
+    shared_folder: str
+    backend: BackendState | None
+
+    def __repr__(self) -> str:
+        return "ParentState(...)"  # The environment holds secrets.
+
+    def without_test_objects(self) -> "ParentState":
+        """Returns this, less whatever could make a worker import the test's module."""
+        plain = {k: v for k, v in self.flags.items() if not isinstance(v[0], _payload.Payload)}
+        return self._replace(flags=plain, shared=_payload.pack({}))
+
+    def apply_before_imports(self) -> None:
+        wanted = {**self.variables, **own_variables}
+        present = dict(os.environ)
+        for name in present.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted.items() - present.items())
+        os.chdir(self.folder)
+        sys.path[:] = self.path
+        sys.argv[:] = self.argv
+        STATE.inherited_folder = self.shared_folder
+        _options.overrides.clear()
+        _options.overrides.update(self.options)
+        if self.backend:
+            _registry.register(self.backend.name, self.backend.location)
+            backend = part_of(_registry.load(self.backend.name), Clusters)
+            if self.backend.name not in _started_backends:
+                _started_backends.add(self.backend.name)
+                backend.start_process()
+            backend.restore_state(self.backend.state)
+        for location in self.startup_calls:
+            if location not in _called:
+                _called.add(location)
+                pkgutil.resolve_name(location)()
+
+    def apply_after_imports(self) -> None:
+        """Sets what may refer to the test's module, or be defined by it."""
+        defined = _absl_internals.flags_by_name()
+        for name, (value, is_default, present) in self.flags.items():
+            if (flag := defined.get(name)) is not None:
+                value = value.open() if isinstance(value, _payload.Payload) else value
+                if flag.value is not value:
+                    flag.value = value
+                flag.using_default_value, flag.present = is_default, present
+        flags.FLAGS.mark_as_parsed()
+        shared = vars(_environment.env())
+        shared.clear()
+        shared.update(self.shared.open())
+        _apply_warning_filters(self.warning_filters)
+        if self.logs_through_absl and not _logs_through_absl():
+            pkgutil.resolve_name("absl.logging:use_absl_handler")()
+        if logging.root.level != self.log_level:
+            logging.root.setLevel(self.log_level)
+
+
+def capture(backend_name: str | None) -> ParentState:
+    backend = None
+    if backend_name:
+        state = part_of(_registry.load(backend_name), Clusters).capture_state()
+        backend = BackendState(backend_name, _registry.location_of(backend_name), state)
+    try:
+        shared = _payload.pack(vars(_environment.env()))
+    except Exception as error:
+        raise TypeError(
+            f"combinations.env() cannot be sent to the workers: {error}. Keep only data in it."
+        ) from error
+    return ParentState(
+        dict(os.environ),
+        os.getcwd(),
+        list(sys.path),
+        list(sys.argv),
+        _capture_flags(),
+        dict(_options.overrides),
+        _capture_warning_filters(),
+        logging.root.level,
+        _logs_through_absl(),
+        shared,
+        list(STATE.startup_calls),
+        _identity.shared_path(),
+        backend,
+    )
+
+
+def _logs_through_absl() -> bool:
+    return any(type(handler).__module__ == "absl.logging" for handler in logging.root.handlers)
+
+
+def _capture_flags() -> dict[str, tuple[Any, bool, int]]:
+    captured = {}
+    for name, flag in _absl_internals.flags_by_name().items():
+        value = flag.value
+        if type(value) not in _PLAIN:
+            try:
+                value = _payload.pack(value)
+            except Exception as error:
+                if flag.using_default_value:
+                    continue  # The worker's own default will do.
+                raise TypeError(
+                    f"The value of --{name} cannot be sent to the workers: {error}. "
+                    "Have the flag hold plain data."
+                ) from error
+        captured[name] = (value, flag.using_default_value, flag.present)
+    return captured
+
+
+def _current_filters() -> Any:
+    # Where `catch_warnings` is local to a context, as on free-threaded 3.14, `filters` is stale.
+    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
+
+
+def _capture_warning_filters() -> list[tuple[Any, ...]]:
+    """Categories go by name, so that no worker imports a module just to filter its warnings."""
+    return [
+        (action, message, _name_of(kind), module, line)
+        for action, message, kind, module, line in _current_filters()
+    ]
+
+
+def _name_of(kind: type) -> tuple[str, str]:
+    return kind.__module__.replace("__mp_main__", "__main__"), kind.__qualname__
+
+
+class _MatchesByName(type):
+    def __subclasscheck__(cls, other: type) -> bool:
+        return _name_of(cls) in map(_name_of, other.__mro__)
+
+
+@functools.cache
+def _category(home: str, name: str) -> Any:
+    """Returns a class that a filter can match a category by, whether or not it is imported yet."""
+    if home == "builtins":
+        return getattr(sys.modules[home], name)
+    return _MatchesByName(name, (Warning,), {"__module__": home, "__qualname__": name})
+
+
+def _apply_warning_filters(filters: list[tuple[Any, ...]]) -> None:
+    def pattern(matcher: re.Pattern[str] | str | None) -> str:
+        return matcher.pattern if isinstance(matcher, re.Pattern) else re.escape(matcher or "")
+
+    if _applied_filters == [filters, _current_filters()]:  # Most cases change neither.
+        return
+    warnings.resetwarnings()
+    for action, message, name, module, line in filters:
+        kind = _category(*name)
+        warnings.filterwarnings(action, pattern(message), kind, pattern(module), line, True)
+    _applied_filters[:] = [filters, list(_current_filters())]
