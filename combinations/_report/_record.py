@@ -49,11 +49,32 @@ class Compared:
         name: The name that it was recorded under.
         error: The distance, or None if it has no finite measure, as with a NaN or another shape.
         tolerance: The largest error that passes. It is finite, since JSON has no infinity.
+        floor: The error that rounding alone gives, in the unit of `error`. None if not measured.
     """
 
     name: str
     error: float | None
     tolerance: float
+    floor: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ModuleDifference:
+    """How far one module of a model was from the same module of the reference.
+
+    Attributes:
+        name: Its name in the model, such as "layers.2.mlp".
+        kind: The name of its class.
+        phase: "forward", "backward" or "gradient".
+        ratio: Its error over its floor. None if that is not finite, or they cannot be compared.
+        is_first: Whether this is where the two runs first differ.
+    """
+
+    name: str
+    kind: str
+    phase: str
+    ratio: float | None
+    is_first: bool
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -73,6 +94,7 @@ class CaseRecord:
         compared: Each value that it compared with a reference, in the order of recording.
         own_reference: Whether it was its own reference, and so was compared with no other run.
         error: The type of its first exception, and the user's line that it came from.
+        modules: If a comparison failed, each module that was watched, in the order of execution.
     """
 
     name: str
@@ -87,6 +109,7 @@ class CaseRecord:
     compared: list[Compared] = dataclasses.field(default_factory=list)
     own_reference: bool = False
     error: str | None = None
+    modules: list[ModuleDifference] = dataclasses.field(default_factory=list)
 
     @property
     def ran(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from combinations._adapters import _choice, _registry
 from combinations._adapters._protocol import Backend
 from combinations._matrix._algebra import Decorator, Origin
+from combinations._report._record import Compared, ModuleDifference
 from combinations._run._body import Body
 from combinations._run._hooks import TestCombination
 from combinations._run._result import Execute
@@ -113,6 +114,7 @@ class CaseRun:
         recorded: What a watcher keeps of the body in this process. It must be picklable.
         recorded_by_rank: Each process's `recorded`, once the body has passed in all.
         compared: For the report, how far each recorded value was from its reference.
+        modules: For the report, how far each module was from the reference's, in order.
         own_reference: For the report, whether it is the reference of its own comparison.
     """
 
@@ -141,7 +143,8 @@ class CaseRun:
     rerun_variables: dict[str, str] | None = None
     recorded: Any = None
     recorded_by_rank: Sequence[Any] = ()
-    compared: Sequence[Any] = ()
+    compared: Sequence[Compared] = ()
+    modules: Sequence[ModuleDifference] = ()
     own_reference: bool = False
 
     def __init__(self, case: Case, owner: type | None, instance: Any = None) -> None:

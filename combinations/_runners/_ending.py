@@ -9,7 +9,7 @@ from typing import Any
 from combinations import _options
 from combinations._adapters import _launcher
 from combinations._report import _destination, _error_kind, _record, _rerun, _summary
-from combinations._report._record import Compared, Event, Report, TestRecord
+from combinations._report._record import Compared, Event, ModuleDifference, Report, TestRecord
 from combinations._run import _outcome
 from combinations._run._case import CaseRun
 from combinations._run._state import STATE
@@ -120,6 +120,7 @@ def facts_of(run: CaseRun) -> dict[str, Any]:
         "backend": run.backend_name,
         "simulated": run.simulated,
         "compared": [dataclasses.astuple(each) for each in run.compared],
+        "modules": [dataclasses.astuple(each) for each in run.modules],
         "own_reference": run.own_reference,
         "variables": dict(run.rerun_variables or {}),
     }
@@ -131,5 +132,6 @@ def fields_of(facts: Mapping[str, Any]) -> dict[str, Any]:
         "backend": facts.get("backend"),
         "simulated": facts.get("simulated", False),
         "compared": [Compared(*each) for each in facts.get("compared", ())],
+        "modules": [ModuleDifference(*each) for each in facts.get("modules", ())],
         "own_reference": facts.get("own_reference", False),
     }

@@ -177,7 +177,7 @@ class Listener:
         # With neither a success nor an event, it was interrupted.
         if self._succeeded is run.instance or len(self._cases) in self._events:
             has_more = not run.is_bare and (
-                run.rerun_variables or run.compared or run.own_reference
+                run.rerun_variables or run.compared or run.modules or run.own_reference
             )
             if run.backend_name or has_more:
                 self._facts[len(self._cases)] = _ending.facts_of(run)

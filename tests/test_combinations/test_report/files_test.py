@@ -15,13 +15,23 @@ from tests import suites, user_runs
 from tests.test_combinations.test_report import records
 
 SAMPLE = pathlib.Path(__file__).with_name("version_1.json").read_text()
+# Written by the first release, in a pytest run with workers, a comparison and diagnosis.
+EARLIER = pathlib.Path(__file__).with_name("earlier_release.json").read_text()
 FILE = """
 import os, tempfile
 from absl.testing import absltest, parameterized
 from combinations import combine, generate
+from combinations._report._record import Compared, ModuleDifference
+from combinations._run._case import Watcher, watch
+
+class Measures(Watcher):
+    def before(self, run, execute):
+        run.compared = [Compared("loss", 0.5, 4e-6, 1e-6)]
+        run.modules = [ModuleDifference("mlp", "Linear", "forward", None, True)]
 
 class Case(parameterized.TestCase):
     @generate(combine(x=[1, "1", "\\ud800"], y=[[], (2, 3)]))
+    @lambda test: watch(test, Measures())
     def test(self, x, y):
         os.chdir(tempfile.gettempdir())
         if y == []:
@@ -56,13 +66,25 @@ class FormatTest(parameterized.TestCase):
         for test in expected["tests"]:
             test.update(causes=[], extra_runs=0, diagnosis=[], diagnose=None, matrix_size=0)
             for case in test["cases"]:
-                case.update(compared=[], own_reference=False, error=None)
+                case.update(compared=[], own_reference=False, error=None, modules=[])
         self.assertEqual(json.loads(_record.to_json(report)), expected)
         self.assertIn("the only failure has strategy=Mirrored2GPUs", _page.render([report]))
 
+    def test_a_report_of_the_first_release_is_read_whole(self):
+        def known(now, then):
+            if isinstance(then, dict):
+                return {key: known(now[key], then[key]) for key in then}
+            if isinstance(then, list):
+                return [known(*pair) for pair in zip(now, then, strict=True)]
+            return now
+
+        written, earlier = _record.to_json(_record.from_json(EARLIER)), json.loads(EARLIER)
+        self.assertEqual(known(json.loads(written), earlier), earlier)
+
     def test_the_optional_fields_are_read_back(self):
-        compared = [_record.Compared("loss", 0.5, 1e-6), _record.Compared("grads", None, 0.0)]
-        case = records.case({"x": 1}, "failed", compared=compared, own_reference=True)
+        compared = [_record.Compared("loss", 0.5, 4.0, 1.0), _record.Compared("grads", None, 0.0)]
+        modules = [_record.ModuleDifference("mlp", "Linear", "backward", 44.0, True)]
+        case = records.case({}, "failed", compared=compared, own_reference=True, modules=modules)
         test = _record.TestRecord("a.py", "test", [case], [{"x": "1"}], 3)
         report = dataclasses.replace(records.report({}), tests=[test], notes=["Look."])
         self.assertEqual(_record.from_json(_record.to_json(report)), report)
@@ -126,6 +148,11 @@ class WriteTest(FolderTest):
         self.assertIn("self.assertNotEqual(x", test.cases[2].events[0].text)
         self.assertNotIn("lifecycle", test.cases[2].events[0].text)
         self.assertTrue(all(case.seconds > 0 for case in test.cases))
+        self.assertEqual(test.cases[2].compared, [_record.Compared("loss", 0.5, 4e-6, 1e-6)])
+        self.assertEqual(
+            test.cases[2].modules,
+            [_record.ModuleDifference("mlp", "Linear", "forward", None, True)],
+        )
         (outside,) = report.events
         self.assertEndsWith(outside.where, "test_ordinary")
 
