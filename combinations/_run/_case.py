@@ -11,7 +11,7 @@ from combinations._matrix._algebra import Decorator, Origin
 from combinations._report._record import Compared, ModuleDifference
 from combinations._run._body import Body
 from combinations._run._hooks import TestCombination
-from combinations._run._result import Execute
+from combinations._run._result import NO_ORDERS, Execute, Orders
 
 # The attribute under which a generated method keeps its Case.
 CASE = "_combinations_case"
@@ -92,6 +92,7 @@ class CaseRun:
         owner: The class that it runs on; None for a function.
         instance: The test's `self`, once there is one.
         is_extra: Whether comparison or diagnosis asked for it, so that no runner is told of it.
+        orders: What they asked of it.
         member: In a worker, the watcher that has it take its part in the cluster.
         peers: Under a launcher, the watcher that keeps it in step with the other ranks.
         joins: The `Placement` that the launcher's ranks take on for it, if they do.
@@ -122,6 +123,7 @@ class CaseRun:
     owner: type | None
     instance: Any = None
     is_extra: bool = False
+    orders: Orders = NO_ORDERS
     member: "Watcher | None" = None
     peers: Any = None
     joins: Any = None

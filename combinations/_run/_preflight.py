@@ -39,6 +39,7 @@ class Placement(NamedTuple):
             user's own parameter-server distribution.
         keras: The backend that Keras is to have there, if the test uses Keras.
         launched_count: For an extra run under a launcher, how many ranks that started.
+        is_isolated: Whether they are kept for the runs whose `Orders` ask for that.
     """
 
     cluster: ClusterShape
@@ -48,6 +49,7 @@ class Placement(NamedTuple):
     chief_decides: bool = False
     keras: str | None = None
     launched_count: int = 0
+    is_isolated: bool = False
 
     def prepare_worker(self) -> None:
         """Runs once in each worker, before it joins the cluster."""
@@ -90,6 +92,8 @@ def admit(run: CaseRun) -> Placement | None:
         placement = _admit(run)
         if launch := _launcher.current():
             placement = _under_launcher(launch, run, placement)
+        if run.orders.is_isolated:
+            placement = (placement or _one_worker(run))._replace(is_isolated=True)
         if keras := _keras_cases.backend_for(run):
             placement = _with_keras(placement, run, keras)
         return placement and _check_system(placement)
@@ -208,6 +212,16 @@ def _alone(backend_name: str, topologies: Sequence[Topology], simulated: bool) -
     alongside = tuple(dict.fromkeys(map(_without_mesh, topologies)))
     cluster = ClusterShape(has_chief=True, num_workers=0)
     return Placement(cluster, backend_name, Topology("default", alongside=alongside), simulated)
+
+
+def _one_worker(run: CaseRun) -> Placement:
+    """Returns a worker for a run that would otherwise stay in this process."""
+    values = run.case.row.values
+    name = run.backend_name or _choice.if_evident(values, *run.home())
+    if name is None:
+        return Placement(ClusterShape(), None, None, run.simulated)
+    topologies = filter(None, map(_requirements.topology_of, distributions_in(values).values()))
+    return _alone(name, list(topologies), run.simulated)
 
 
 def _under_launcher(

@@ -35,6 +35,22 @@ class Result(NamedTuple):
         return "expected" if kind == "xfail" else kind
 
 
+class Orders(NamedTuple):
+    """What sets an extra run apart from a case with the same values.
+
+    Attributes:
+        for_watchers: Plain data that the test's watchers find in every process of the run.
+        is_isolated: Whether it needs workers that run nothing else, even if it has one process.
+            What it leaves in the user's caches then reaches no case.
+    """
+
+    for_watchers: object = None
+    is_isolated: bool = False
+
+
+NO_ORDERS = Orders()
+
+
 class Execute(Protocol):
     """Runs one test with any values, with its own `setUp` and fixtures, here or in workers.
 
@@ -49,4 +65,6 @@ class Execute(Protocol):
     def listed(self) -> Sequence[Mapping[str, Any]]:
         """Returns the combinations that the test's matrix lists."""
 
-    def __call__(self, values: Mapping[str, Any], marks: Sequence[Decorator] = ()) -> Result: ...
+    def __call__(
+        self, values: Mapping[str, Any], marks: Sequence[Decorator] = (), orders: Orders = NO_ORDERS
+    ) -> Result: ...

@@ -39,7 +39,7 @@ def judge(run: CaseRun) -> None:
         # Under pytest and unittest nothing parses them, and `create_tempdir` reads one.
         flags.FLAGS.mark_as_parsed()
     run.refusal = run.placement = run.joins = None
-    if not run.case.test.plain or _preflight.program_kind():
+    if not run.case.test.plain or run.orders.is_isolated or _preflight.program_kind():
         run.backend_name, run.simulated = None, False
         with _keeping_refusal(run):
             run.placement = _preflight.admit(run)

@@ -15,7 +15,7 @@ from combinations._matrix._algebra import Decorator
 from combinations._run import _stages
 from combinations._run._case import Case, CaseRun
 from combinations._run._outcome import Outcome
-from combinations._run._result import Execute, Result
+from combinations._run._result import NO_ORDERS, Execute, Orders, Result
 from combinations._runners import _variants
 from combinations._runners._for_unittest import _unittest_host
 
@@ -43,10 +43,12 @@ class Executor(abc.ABC):
     def listed(self) -> Sequence[Mapping[str, Any]]:
         return [case.row.values for case in self.cases]
 
-    def __call__(self, values: Mapping[str, Any], marks: Sequence[Decorator] = ()) -> Result:
+    def __call__(
+        self, values: Mapping[str, Any], marks: Sequence[Decorator] = (), orders: Orders = NO_ORDERS
+    ) -> Result:
         case = _variants.case_for(values, marks, self.cases, self._case)
         run = CaseRun(case, self._owner)
-        run.is_extra = True
+        run.is_extra, run.orders = True, orders
         if self._origin:
             _stages.leave(self._origin)
         started = time.perf_counter()

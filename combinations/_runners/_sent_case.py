@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from combinations._matrix._values import NamedObject
 from combinations._run._case import Case, CaseRun
 from combinations._run._distribution import NamedDistribution
+from combinations._run._result import Orders
 from combinations._run._state import STATE
 from combinations._runners import _plain_data, _variants
 from combinations._workers._cases import _member
@@ -44,6 +45,7 @@ class SentCase(NamedTuple):
     values: dict[str, _SentValue] | None
     seed: int
     is_extra: bool
+    orders: Orders
 
     def missing(self) -> LookupError:
         return LookupError(
@@ -63,7 +65,9 @@ class SentCase(NamedTuple):
                 by_suffix = {each.row.suffix: each for each in listed()}
             values = {key: self._open(key, each, by_suffix) for key, each in self.values.items()}
             case = _variants.with_values(carrier, values)
-        return _member.new_run(case, owner, self.seed, self.is_extra)
+        run = _member.new_run(case, owner, self.seed, self.is_extra)
+        run.orders = self.orders
+        return run
 
     def _open(self, key: str, value: _SentValue, by_suffix: dict[str, Case]) -> Any:
         if value.listed_in is None:
@@ -136,4 +140,4 @@ def of(run: CaseRun, listed: Callable[[], Sequence[Case]]) -> SentCase:
         values = {key: _of_any(key, value, cases) for key, value in case.row.values.items()}
     elif any(map(_may_differ, case.row.values.values())):
         values = {key: _of_listed(value, case.row.suffix) for key, value in case.row.values.items()}
-    return SentCase(case.test.name, case.row.suffix, values, run.seed, run.is_extra)
+    return SentCase(case.test.name, case.row.suffix, values, run.seed, run.is_extra, run.orders)
