@@ -72,7 +72,7 @@ class DeadlockTest(parameterized.TestCase):
 # Prints whether the process is still, while one of its threads is in each of these.
 _STILLNESS = """
 import math, multiprocessing, os, queue, signal, subprocess, sys, threading, time
-from combinations._workers._deadlock import snapshot
+from combinations._workers._deadlock import _snapshot as snapshot
 
 def spin(lock):
     while lock.locked():
