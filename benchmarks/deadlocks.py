@@ -1,4 +1,4 @@
-"""How soon a deadlock is named, what watching costs a pass, and how ranks add to the start."""
+"""How soon a deadlock is named, what checking calls costs a pass, and what ranks cost to start."""
 
 from benchmarks.harness import Contender, Workload
 
@@ -18,13 +18,48 @@ def add_up(count):
         dist.all_reduce(total)
         assert total.item() == dist.get_world_size()
 
-def train(steps):
-    layers = [torch.nn.Linear(256, 256) for _ in range(4)]
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+def train(steps, hook=None):
+    model = torch.nn.parallel.DistributedDataParallel(network())
+    if hook:
+        model.register_comm_hook(None, hook)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
     for _ in range(steps):
         model(torch.ones(64, 256)).mean().backward()
         optimizer.step()
+
+def network():
+    return torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(4)])
+
+def average(state, bucket):
+    future = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
+    return future.then(lambda done: done.value()[0].div_(2))
+
+def train_sharded(steps):
+    from torch.distributed.fsdp import fully_shard
+    model = network()
+    for part in (*model, model):
+        fully_shard(part)
+    for _ in range(steps):
+        model(torch.ones(64, 256)).mean().backward()
+
+def train_pipeline(steps):
+    from torch.distributed import pipelining
+    stage = pipelining.PipelineStage(network(), dist.get_rank(), 2, torch.device("cpu"))
+    schedule = pipelining.Schedule1F1B(stage, 4, loss_fn=lambda output, _: output.mean())
+    batch = torch.ones(64, 256)
+    for _ in range(steps):
+        schedule.step(*([] if dist.get_rank() else [batch]), target=batch)
+
+def add_up_functionally(count):
+    from torch.distributed import _functional_collectives as functional
+    for _ in range(count):
+        assert functional.all_reduce(torch.ones(256, 256), "sum", dist.group.WORLD).mean() == 2
+
+def save_in_background(count):
+    from torch.distributed import checkpoint
+    state, folder = network().state_dict(), combinations.shared_tempdir()
+    for step in range(count):
+        checkpoint.async_save(state, checkpoint_id=os.path.join(folder, str(step))).result()
 
 def receive_in_vain():
     if dist.get_rank() == 1:
@@ -58,14 +93,19 @@ if __name__ == "__main__":
 """
 
 _UNWATCHED = """
-from combinations._workers._deadlock import watch
-watch.Watch.check = lambda self, finished: None
+from combinations._workers._deadlock import _watch
+_watch.Watch.check = lambda self, finished: None
 """
 # The workers' calls also go straight to torch, so a mismatch would not be named.
 _UNCHECKED = f"""{_UNWATCHED}
 if not combinations.in_main_process():
-    from strategies._backends._torch import _internals
-    _internals._libraries.clear()
+    from strategies import _torch_internals
+    _torch_internals._libraries.clear()
+"""
+
+_NOT_HELD_BACK = """
+from strategies._backends._torch import _calls
+_calls._start_async = lambda operator, arguments, proceed, *rest: proceed(arguments)
 """
 
 
@@ -89,6 +129,12 @@ def _cost_of_watching(name: str, size: int, body: str, goal: float | None) -> Wo
     return Workload(name, size, _contender("watched", body), [unwatched], plain)
 
 
+def _cost_of_holding_back(name: str, size: int, body: str) -> Workload:
+    at_once = _contender("results delivered at once", body, set_up=_NOT_HELD_BACK, goal=1 / 1.1)
+    ours = _contender("results held back until awaited", body)
+    return Workload(f"asynchronous calls on 2 ranks: {name}", size, ours, [at_once])
+
+
 WORKLOADS = [
     Workload(
         "a recv with no send, on 4 warm PyTorch ranks",
@@ -98,6 +144,12 @@ WORKLOADS = [
     ),
     _cost_of_watching("a passing case of DDP steps on 2 ranks", 300, "train(SIZE)", 1 / 1.05),
     _cost_of_watching("a passing case of one-element all-reduces", 2000, "add_up(SIZE)", None),
+    _cost_of_holding_back("DDP steps", 300, "train(SIZE)"),
+    _cost_of_holding_back("DDP steps with a hook of the test's", 300, "train(SIZE, average)"),
+    _cost_of_holding_back("FSDP2 steps", 100, "train_sharded(SIZE)"),
+    _cost_of_holding_back("pipeline steps", 100, "train_pipeline(SIZE)"),
+    _cost_of_holding_back("functional all-reduces", 1000, "add_up_functionally(SIZE)"),
+    _cost_of_holding_back("async_save", 50, "save_in_background(SIZE)"),
     Workload(
         "the first verdict on 8 PyTorch ranks",
         1,

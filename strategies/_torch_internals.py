@@ -6,14 +6,15 @@ is looked up only when it is used.
 
 import contextlib
 import datetime
+import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
 
 __tracebackhide__ = True
 
@@ -26,6 +27,8 @@ TRANSPORT_THREADS = ("gloo_tcp_loop", "pt_tcpstore")
 _UNUSED_TAG = 2**31 - 7
 
 Arguments = dict[str, Any]
+Proceed = Callable[[Arguments], Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _libraries: list[Any] = []
 
 
@@ -35,31 +38,66 @@ def children_of(value: Any) -> list[Any] | None:
     return None if structure.is_leaf() else children
 
 
-def intercept(name: str, handle: Callable[[str, Arguments, Callable[[], Any]], Any]) -> None:
+def untraced(function: _Function) -> _Function:
+    """As `torch.compiler.disable`, which would take a second to import the compiler."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    vars(function)["_torchdynamo_disable"] = True
+    return function
+
+
+def operators() -> list[str]:
+    """Returns the name of each c10d operator that takes a process group, such as "allreduce_"."""
+    names = [each for each in torch._C._dispatch_get_all_op_names() if each.startswith("c10d::")]
+    names = [name.removeprefix("c10d::") for name in names if "." not in name]
+    return [name for name in names if "process_group" in _argument_names(name)]
+
+
+def _argument_names(operator: str) -> list[str]:
+    return [each.name for each in getattr(torch.ops.c10d, operator).default._schema.arguments]
+
+
+def intercept(name: str, handle: Callable[[str, Arguments, Proceed], Any]) -> None:
     """Has the dispatcher send each call of a c10d operator through `handle`, for good.
 
     The dispatcher also sees the calls that DDP, FSDP and DTensor make from C++.
 
     Args:
-        name: The operator's name, such as "allreduce_".
+        name: The operator's name.
         handle: Given that name, the arguments that differ from their defaults, and a function
-            that makes the call. It returns that function's result.
+            that makes the call with such arguments. It returns that function's result.
     """
-    operator = getattr(torch.ops.c10d, name).default
-    names = [argument.name for argument in operator._schema.arguments]
+    operator, names = getattr(torch.ops.c10d, name).default, _argument_names(name)
     # The last key before the device's, so that modes and tensor subclasses have had their turn.
     devices = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
+    @untraced
     def kernel(keys: Any, *args: Any) -> Any:
         arguments = dict(zip(names, args, strict=False))
-        return handle(name, arguments, lambda: operator.redispatch(keys & devices, *args))
+        return handle(
+            name, arguments, lambda given: operator.redispatch(keys & devices, *given.values())
+        )
 
-    # As `torch.compiler.disable`, which would take a second to import the compiler.
-    frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
     _libraries.append(torch.library.Library("c10d", "IMPL"))
     _libraries[-1].impl(name, kernel, "BackendSelect", with_keyset=True)
+
+
+@contextlib.contextmanager
+def dispatching_to(handle: Callable[[Any, Sequence[Any], Arguments], Any]) -> Iterator[None]:
+    """Inside `__torch_function__`: sends each operator, with its arguments, through `handle`."""
+    with torch._C.DisableTorchFunctionSubclass(), _mode_class(handle)():
+        yield
+
+
+@functools.cache
+def _mode_class(handle: Callable[[Any, Sequence[Any], Arguments], Any]) -> Any:
+    mode: Any = type("Mode", (_python_dispatch.TorchDispatchMode,), {})
+    # Set afterwards, or torch would wrap it in something that imports the compiler.
+    mode.__torch_dispatch__ = untraced(
+        lambda self, operator, types, args=(), kwargs=None: handle(operator, args, kwargs or {})
+    )
+    return mode
 
 
 def group_of(arguments: Arguments) -> Any:
@@ -74,6 +112,18 @@ def reduction_of(arguments: Arguments) -> str:
 
 def work_of(result: Any) -> Any:
     return dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
+
+
+def source_of(work: Any) -> int:
+    """Returns the sender of a message that has been received, by its rank in the group."""
+    return int(work._source_rank())
+
+
+def is_ddp_hook(frame: FrameType) -> bool:
+    """Returns whether the backward pass has called `frame` with a bucket of DDP's gradients."""
+    if frame.f_back is None or frame.f_back.f_globals is not vars(torch.autograd.graph):
+        return False
+    return any(type(each) is dist.GradBucket for each in frame.f_locals.values())
 
 
 def store_of(group: Any) -> Any:

@@ -5,7 +5,8 @@ _world        a default group that lasts from case to case
 _workers      that group in this library's workers; `_launched` in a launcher's
 _alone        the group of a fixture with one replica
 _strategy     the strategy; `_mesh` is its mesh
-_calls        enters each collective in the `_ledger` that all ranks share
+_calls        enters each call of the `_operators` in the `_ledger` that all ranks share
+_async        holds back an asynchronous call's result, and its `_buffers`, until it is awaited
 _waits        tells deadlock detection of a pending call
 _compiler     guesses whether workers will import the compiler
 _optimizers   the `torch.optim` counterparts
@@ -31,6 +32,7 @@ _versions.require("PyTorch", torch.__version__, "2.8")
 # ruff: noqa: E402
 from strategies._backends._torch import (
     _alone,
+    _async,
     _calls,
     _compiler,
     _launched,
@@ -169,7 +171,11 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
                 if strategy.num_replicas_in_sync == 1 and not dist.is_initialized():
                     stack.enter_context(_alone.world(strategy._rank))  # `setUp` destroyed it.
                 _alone.set_up.close()
-            yield
+            try:
+                yield
+            except BaseException as error:
+                _async.explain(error)
+                raise
 
     def optimizer(self, spec: OptimizerSpec, *args: Any, **kwargs: Any) -> Any:
         return _optimizers.build(spec, *args, **kwargs)

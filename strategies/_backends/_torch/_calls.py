@@ -3,43 +3,23 @@
 import collections
 import dataclasses
 import functools
-import itertools
 import sys
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 
 import torch.distributed as dist
 
 from combinations.backend.deadlocks import users_place
 from strategies import _torch_internals
+from strategies._backends._torch import _async, _buffers
 from strategies._backends._torch._ledger import Call, Ledger
-from strategies._torch_internals import Arguments
+from strategies._backends._torch._operators import OPERATORS, Operator, flat
+from strategies._torch_internals import Arguments, Proceed
 
 __tracebackhide__ = True
-
-# For each operator: its public name, and the argument whose tensors are alike on all ranks.
-_COLLECTIVES = {
-    "allreduce_": ("all_reduce", "tensors"),
-    "allreduce_coalesced_": ("all_reduce_coalesced", "tensors"),
-    "broadcast_": ("broadcast", "tensors"),
-    "reduce_": ("reduce", "tensors"),
-    "allgather_": ("all_gather", "output_tensors"),
-    "_allgather_base_": ("all_gather_into_tensor", "input_tensor"),
-    "allgather_coalesced_": ("all_gather_coalesced", "input_list"),
-    "allgather_into_tensor_coalesced_": ("all_gather_into_tensor_coalesced", "inputs"),
-    "reduce_scatter_": ("reduce_scatter", "input_tensors"),
-    "_reduce_scatter_base_": ("reduce_scatter_tensor", "output_tensor"),
-    "reduce_scatter_tensor_coalesced_": ("reduce_scatter_tensor_coalesced", "outputs"),
-    "gather_": ("gather", "input_tensors"),
-    "scatter_": ("scatter", "output_tensors"),
-    "alltoall_": ("all_to_all", "input_tensors"),
-    "alltoall_base_": ("all_to_all_single", "input"),
-    "barrier": ("barrier", "tensor"),
-}
-_MESSAGES = ("send", "recv_", "recv_any_source_")
 
 ledger: Ledger | None = None
 
@@ -89,22 +69,14 @@ def info_of(group: Any) -> GroupInfo | None:
     return _groups[group]
 
 
-def _flat(tensors: Any) -> list[Any]:
-    if isinstance(tensors, list):
-        return [tensor for each in tensors for tensor in _flat(each)]
-    return [tensors]
-
-
 def _dtype(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _collective_text(
-    operator: str, arguments: Arguments, tensors: list[Any], ranks: list[int]
-) -> str:
-    name = _COLLECTIVES[operator][0]
+def _collective_text(operator: Operator, arguments: Arguments, ranks: list[int]) -> str:
+    name, tensors = operator.op + operator.suffix, operator.shared(arguments)
     parts = []
-    if name.startswith("all_to_all"):  # Each rank may send other sizes.
+    if operator.op == "all_to_all":  # Each rank may send other sizes.
         parts = [_dtype(tensors[0])]
     elif name != "barrier":
         parts = [f"{_dtype(tensor)}{list(tensor.shape)}" for tensor in tensors]
@@ -121,18 +93,29 @@ def _collective_text(
     return f"{name}({', '.join(parts)})"
 
 
-def _is_never_waited_for(frame: FrameType | None) -> bool:
-    """Returns whether an asynchronous call comes from a function that names no `wait`."""
-    while frame and frame.f_globals.get("__name__") in (__name__, _torch_internals.__name__):
+def _caller(frame: FrameType | None) -> Literal["torch", "waiter", "program"]:
+    """Returns who answers for a call that returns a handle.
+
+    DDP, FSDP and pipelining wait for their own calls, some in C++ and some never. A "waiter" is the
+    program's, and lends no buffer: a blocking `send` or `recv`, or a hook that DDP waits for.
+    """
+    module, is_waiter = None, False
+    while frame:
+        name = frame.f_globals.get("__name__") or ""
+        if name in _torch_internals.API_MODULES:
+            is_waiter |= frame.f_code.co_name in ("send", "recv")
+            module = ""
+        elif module == "" and name != "contextlib":
+            module = name
+        is_waiter = is_waiter or _torch_internals.is_ddp_hook(frame)
         frame = frame.f_back
-    is_from_api = False  # DDP and DTensor call from C++, and always wait.
-    while frame and frame.f_globals.get("__name__") in _torch_internals.API_MODULES:
-        frame, is_from_api = frame.f_back, True
-    return is_from_api and frame is not None and "wait" not in frame.f_code.co_names
+    if module is None or module.partition(".")[0] == "torch":
+        return "torch"
+    return "waiter" if is_waiter else "program"
 
 
-def _describe(operator: str, arguments: Arguments, group: GroupInfo) -> Call | None:
-    tensors = _flat(arguments["tensors" if operator in _MESSAGES else _COLLECTIVES[operator][1]])
+def _describe(operator: Operator, arguments: Arguments, group: GroupInfo) -> Call | None:
+    tensors = operator.shared(arguments)
     if not tensors or tensors[0].is_meta:
         return None
     # NCCL and its kin queue a call on the device, apart from the group's calls on the CPU.
@@ -140,11 +123,9 @@ def _describe(operator: str, arguments: Arguments, group: GroupInfo) -> Call | N
     group_id = f"{group.id}/nccl" if on_nccl else group.id
     place = users_place(sys._getframe())
     peers = tuple(rank for rank in group.ranks if rank != group.rank)
-    if operator not in _MESSAGES:
-        text = _collective_text(operator, arguments, tensors, group.ranks) + group.label
-        is_async = arguments.get("async_op", True)
-        is_unattended = on_nccl or (is_async and _is_never_waited_for(sys._getframe()))
-        return Call("collective", group.rank, group_id, peers, text, place, 0, is_unattended)
+    if not operator.is_message:
+        text = _collective_text(operator, arguments, group.ranks) + group.label
+        return Call("collective", group.rank, group_id, peers, text, place, 0, on_nccl)
     parts, tag = [], 0 if on_nccl else arguments["tag"]  # NCCL ignores tags.
     for side in arguments.keys() & {"src", "dst"}:
         if not 0 <= arguments[side] < len(group.ranks):
@@ -153,7 +134,7 @@ def _describe(operator: str, arguments: Arguments, group: GroupInfo) -> Call | N
         parts.append(f"{side}={peers[0]}")
     if tag:
         parts.append(f"tag={tag}")
-    kind: Any = "send" if operator == "send" else "recv"
+    kind: Any = operator.op
     text = f"{kind}({', '.join(parts)}){group.label}"
     return Call(kind, group.rank, group_id, peers, text, place, tag)
 
@@ -186,46 +167,66 @@ def _check_agreement(ledger: Ledger, call: Call, group: Any) -> None:
     ) from None
 
 
-def make_call(operator: str, arguments: Arguments, proceed: Callable[[], Any]) -> Any:
-    group = _torch_internals.group_of(arguments)
+def _start_async(
+    operator: Operator, arguments: Arguments, proceed: Proceed, call: Call, ledger: Ledger
+) -> Any:
+    group, inputs = _torch_internals.group_of(arguments), flat(arguments[operator.input])
+    caller = _caller(sys._getframe())
+    if caller == "torch" or not operator.shared(arguments)[0].is_cpu:
+        return proceed(arguments)
+    outputs = operator.written(arguments, group.rank())
+    if caller == "waiter":
+        inputs, outputs = [], []
+    buffers = _buffers.Buffers(str(call), inputs, outputs)
+    result = proceed({name: buffers.as_copies(value) for name, value in arguments.items()})
+    work, ranks = _torch_internals.work_of(result), dist.get_process_group_ranks(group)
+    handle = _async.Pending(call, work, buffers, ledger, ranks).handle()
+    assert handle is not None
+    if isinstance(result, tuple):
+        return buffers.as_originals(result[0]), handle.boxed()
+    return handle.boxed()
+
+
+def make_call(name: str, arguments: Arguments, proceed: Proceed) -> Any:
+    operator, group = OPERATORS.get(name), _torch_internals.group_of(arguments)
     info = ledger and info_of(group)
-    call = info and _describe(operator, arguments, info)
-    if not (ledger and call):
-        return proceed()
+    call = info and operator and _describe(operator, arguments, info)
+    if not (ledger and operator and call):
+        return proceed(arguments)
+    if operator.is_message or arguments.get("timeout", -1) >= 0:
+        ledger.risked_timeout = True
+    if name == "monitored_barrier_":  # It is there to be left out, and reports that itself.
+        ledger.risked_timeout = True
+        proceed(arguments)
+        return _async.after(call.group)
     ledger.record(call)
-    if call.kind != "collective" or arguments.get("timeout", -1) >= 0:
+    if not operator.is_message:
+        _check_agreement(ledger, call, group)
+    if call.is_unattended:
+        if absent := ledger.exits().keys() & call.peers:
+            raise left_behind(call, [*absent])
+        return proceed(arguments)
+    if arguments.get("async_op", True):
+        return _start_async(operator, arguments, proceed, call, ledger)
+    earlier = _async.started() if operator.op == "barrier" else []
+    result = proceed(arguments)
+    try:
+        _torch_internals.work_of(result).wait()  # As the caller is about to.
+    except RuntimeError as error:
         ledger.risked_timeout = True
-    if call.kind != "collective":
-        return proceed()
-    _check_agreement(ledger, call, group)
-    if call.is_unattended and (absent := ledger.exits().keys() & call.peers):
-        raise left_behind(call, [*absent])
-    result = proceed()
-    if not arguments.get("async_op", True) and not call.is_unattended:
-        try:
-            _torch_internals.work_of(result).wait()  # As the caller is about to.
-        except RuntimeError as error:
-            ledger.risked_timeout = True
-            owing = next((ranks for each, ranks in ledger.unanswered() if each == call), ())
-            _check_agreement(ledger, call, group)
-            if owing:  # gloo names only an address that timed out or closed.
-                error.args = (f"{_ranks_text(owing)} left out {call}: {error}",)
-            raise
+        owing = next((ranks for each, ranks in ledger.unanswered() if each == call), ())
+        _check_agreement(ledger, call, group)
+        if owing:  # gloo names only an address that timed out or closed.
+            error.args = (f"{_ranks_text(owing)} left out {call}: {error}",)
+        raise
+    _async.after(call.group, earlier)
     return result
-
-
-def _make_monitored_barrier(operator: str, arguments: Arguments, proceed: Callable[[], Any]) -> Any:
-    """It is not entered in the ledger: it is there to be left out, and reports that itself."""
-    if ledger:
-        ledger.risked_timeout = True
-    return proceed()
 
 
 @functools.cache
 def _intercept_all() -> None:
-    for operator in itertools.chain(_COLLECTIVES, _MESSAGES):
-        _torch_internals.intercept(operator, make_call)
-    _torch_internals.intercept("monitored_barrier_", _make_monitored_barrier)
+    for name in _torch_internals.operators():
+        _torch_internals.intercept(name, make_call)
 
 
 def enter_in(new_ledger: Ledger) -> None:

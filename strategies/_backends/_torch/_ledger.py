@@ -19,7 +19,7 @@ class Call(NamedTuple):
     """One rank's call.
 
     Attributes:
-        kind: Which kind of call it is.
+        kind: Which kind of call it is. "received" says that a program's "recv" has ended.
         rank: Whose it is.
         group: The id of its process group.
         peers: The other ranks of a collective, or those that a message may come from or go to.
@@ -29,7 +29,7 @@ class Call(NamedTuple):
         is_unattended: Whether its rank would not be found waiting if a peer left it out.
     """
 
-    kind: Literal["collective", "send", "recv"]
+    kind: Literal["collective", "send", "recv", "received"]
     rank: int
     group: str
     peers: tuple[int, ...]
@@ -37,6 +37,12 @@ class Call(NamedTuple):
     place: str
     tag: int = 0
     is_unattended: bool = False
+
+    @property
+    def route(self) -> tuple[str, int, int, int]:
+        """The group, sender, receiver and tag of a message with one peer."""
+        ends = (self.rank, self.peers[0]) if self.kind == "send" else (self.peers[0], self.rank)
+        return (self.group, *ends, self.tag)
 
     def __str__(self) -> str:
         return f"{self.text} at {self.place}" if self.place else self.text
@@ -134,6 +140,7 @@ class Ledger:
         self._mismatches: dict[str, dict[int, Call]] = {}
         # Unanswered sends and receives, by group, receiver and tag.
         self._messages: dict[tuple[str, int, int], list[Call]] = {}
+        self._received: collections.Counter[object] = collections.Counter()
         self._exits: dict[int, Exit] = {}
 
     def record(self, entry: Call | Exit) -> None:
@@ -150,6 +157,8 @@ class Ledger:
                     self._add_exit(entry)
                 elif entry.kind == "collective":
                     self._add_collective(entry)
+                elif entry.kind == "received":
+                    self._received[entry.route] += 1
                 else:
                     self._add_message(entry)
 
@@ -180,6 +189,13 @@ class Ledger:
         if len(self._exits) == self._rank_count:
             self.ending = FinishedCase(list(self._exits.values()), self._unanswered())
             self._exits, self._open, self._messages, self._mismatches = {}, {}, {}, {}
+            self._received.clear()
+
+    def received(self, send: Call) -> int:
+        """Returns how many messages on this one's route have reached their program in this case."""
+        with self._lock:
+            self.catch_up()
+            return self._received[send.route]
 
     def mismatch_in(self, group: str) -> list[Call]:
         """Returns the calls of a group's first collective on which ranks disagree, if any."""

@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from combinations.backend.deadlocks import PeerWait, ThreadState, WaitReader
 from strategies import _torch_internals
-from strategies._backends._torch import _calls
+from strategies._backends._torch import _async, _calls
 from strategies._backends._torch._ledger import Unanswered
 
 _MOST_CALLS_SHOWN = 3
@@ -42,6 +42,8 @@ def _calls_waited_in(thread: ThreadState, collectives: bool) -> Unanswered:
     pending = _own_unanswered(collectives)
     if frame := thread.frame_of(_calls.make_call):
         return [each for each in pending if each[0] == frame.f_locals["call"]][:1]
+    if frame := thread.frame_of(_async.Pending.wait):
+        return [each for each in pending if each[0] == frame.f_locals["self"].call][:1]
     if (function := _api_function(thread)) in ("send", "recv"):
         return [each for each in pending if each[0].kind == function][-1:]
     if function:
@@ -79,7 +81,8 @@ def _by_ledger(thread: ThreadState) -> PeerWait | None:
     calls = _calls_waited_in(thread, in_collective)
     if not calls or not calls[0][1]:
         return None
-    names = thread.frames[0].f_locals
+    modules = (_calls.__name__, *_torch_internals.API_MODULES)
+    names = next(each for each in thread.frames if each.f_globals["__name__"] in modules).f_locals
     seconds = _torch_internals.timeout_of(names.get("group") or dist.group.WORLD)
     if names.get("arguments", {}).get("timeout", -1) > 0:
         seconds = names["arguments"]["timeout"] / 1000

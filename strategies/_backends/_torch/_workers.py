@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 from combinations.backend import Task
 from strategies._backends import _native
-from strategies._backends._torch import _calls, _mesh, _ranks, _world
+from strategies._backends._torch import _async, _calls, _mesh, _ranks, _world
 from strategies._backends._torch._ledger import FileJournal
 from strategies._backends._torch._ranks import Rank
 
@@ -64,12 +64,15 @@ def repair() -> None:
 
 
 def end_case() -> None:
-    """Raises if this rank is leaving out a call that deadlock detection would not see."""
+    """Raises for a call that was not awaited, or is left out where no deadlock would show it."""
     global _is_in_case
     _is_in_case = False
     if _joined is None:
         return
+    error = _async.end_case()
     _joined.leave_case()
+    if error:
+        raise error
     ending = _joined.ledger.ending
     for call, absent in ending.unanswered if ending else _joined.ledger.unanswered():
         if call.is_unattended and _joined.rank.index in absent:

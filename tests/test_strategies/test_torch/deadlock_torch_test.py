@@ -96,6 +96,10 @@ class DeadlockTest(Case):
             ],
         )
 
+    def test_a_collective_left_out_whose_future_nobody_waits_for(self):
+        lines = summary(run(finish, lambda _: dist.barrier(async_op=True).get_future()))
+        self.assertEqual(lines[-1], "rank 0 left out barrier()")
+
     def test_a_barrier_against_a_collective(self):
         self.assertEqual(
             summary(run(all_reduce, barrier))[:2],
@@ -193,7 +197,10 @@ class NoFalseAlarmTest(Case):
         self.assert_next_case_passes()
 
     def test_a_message_that_is_left_over_does_not_reach_the_next_case(self):
-        self.assert_passes(lambda _: vars(check).update(work=dist.isend(torch.ones(1), 1)), finish)
+        def leave_over(strategy):
+            vars(check).update(work=dist.group.WORLD.send([torch.ones(1)], 1, 0))
+
+        self.assert_passes(leave_over, finish)
         self.assert_next_case_passes()
 
 
@@ -253,7 +260,7 @@ class MismatchTest(Case):
     def test_an_async_collective_that_one_rank_leaves_out_fails(self):
         outcome = run(finish, lambda _: dist.all_reduce(torch.ones(1), async_op=True))
         self.assertEqual(outcome.counts, {"errors": 1}, outcome.text)
-        self.assertIn("rank 0 left out all_reduce(float32[1]) at deadlock_torch", outcome.text)
+        self.assertIn("Never awaited: all_reduce(float32[1]) at deadlock_torch", outcome.text)
 
 
 if __name__ == "__main__":

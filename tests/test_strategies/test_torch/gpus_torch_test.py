@@ -76,7 +76,7 @@ class GpuTest(parameterized.TestCase):
         found = {}
         for transport in ("gloo", "nccl", "cpu:gloo,cuda:nccl"):
             group = _calls.GroupInfo("id", 0, [0, 1], "", transport)
-            call = _calls._describe("allreduce_", {"tensors": [tensor], "async_op": False}, group)
+            call = _calls._describe(_calls.OPERATORS["allreduce_"], {"tensors": [tensor]}, group)
             found[transport] = (call.group, call.is_unattended)
         self.assertEqual(
             found,
