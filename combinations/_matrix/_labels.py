@@ -45,17 +45,22 @@ def _readable(value: Any, line: str) -> str:
     return WORDY_NAME.sub(lambda match: match[match.lastindex or 0], line)
 
 
-def _cut(line: str) -> str:
-    return _words.cut(line, _MAX_LENGTH)
+def _ends(line: str) -> str:
+    return _words.cut_middle(line, _MAX_LENGTH)  # Paths tend to differ at the end.
+
+
+def _start(line: str) -> str:
+    """Returns the start of a long line, with its brackets closed."""
+    if len(line) <= _MAX_LENGTH:
+        return line
+    start = line[: _MAX_LENGTH - 3].rstrip("\\")
+    return f"{start}...{_select_syntax.closers(start)}"
 
 
 def _selectable(line: str) -> str:
     """Returns a short label that `select` reads as one value, whatever follows it."""
-    label = line
-    if len(line) > _MAX_LENGTH:
-        start = line[: _MAX_LENGTH - 3].rstrip("\\")
-        label = f"{start}...{_select_syntax.closers(start)}"
-    return label if _select_syntax.is_one_value(label) else repr(_cut(line))
+    ends = _ends(line)
+    return next(filter(_select_syntax.is_one_value, (ends, _start(line))), repr(ends))
 
 
 def _numbered(label: str, uses: collections.Counter[str]) -> str:
@@ -95,7 +100,8 @@ class Axis:
                 line = _line(value, look.text)
                 new[look] = (value, line, _readable(value, line))
         claims = collections.Counter(short for _, _, short in new.values())
-        if len({_cut(line) for _, line, _ in new.values()}) < len(new):
+        lines = [line for _, line, _ in new.values()]
+        if any(len(set(map(cut, lines))) < len(lines) for cut in (_start, _ends)):
             # Some will be numbered, and a number must mean the same in every process.
             new = dict(sorted(new.items(), key=lambda item: _order.sort_key(item[1][0])))
         for look, (value, line, short) in new.items():
@@ -104,7 +110,7 @@ class Axis:
             label = _numbered(_selectable(short if is_clear else line), self._label_uses)
             self._by_look[look] = label
             self.values[label] = value
-            self.long_forms[_numbered(_cut(line), self._long_uses)] = label
+            self.long_forms[_numbered(_start(line), self._long_uses)] = label
         for value, look in looks:
             self._by_id[id(value)] = self._by_look[look]
             self._kept.append(value)

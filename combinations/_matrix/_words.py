@@ -47,6 +47,12 @@ def cut(text: str, length: int = 80) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
+def cut_middle(text: str, length: int) -> str:
+    """Returns a text that has "..." for its middle if it was longer than `length`."""
+    half = (length - 3) // 2
+    return text if len(text) <= length else f"{text[:half]}...{text[-half:]}"
+
+
 def without_middle(text: str, length: int) -> str:
     """Returns a text that keeps only its two ends if it was longer than `length`."""
     if len(text) <= length:

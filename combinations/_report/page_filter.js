@@ -18,6 +18,15 @@ function dottedNames(text) {
   return loose(unwrapped.replace(/\b(np|jnp|tf)(?=\.)/g, (alias) => MODULE_ALIASES[alias]));
 }
 
+/** Returns whether a long label is `text` without its middle, or is cut from the same start. */
+function isCutFrom(text, label) {
+  const [start, end] = [label.indexOf("..."), label.lastIndexOf("...") + 3];
+  if (label.length < 79 || start < 0 || !loose(text).startsWith(loose(label.slice(0, start)))) {
+    return false;
+  }
+  return /\.\.\.['")\]}]*$/.test(text) || loose(text).endsWith(loose(label.slice(end)));
+}
+
 // The ways in which typed text can mean a label, surest first. The option also has the values to
 // go by, so the last two work out from a label what its value would answer to.
 const SPELLINGS = [
@@ -27,12 +36,11 @@ const SPELLINGS = [
   (text, label) => dottedNames(text) === dottedNames(label),
   (text, label) => {
     const [typed, shown] = [dottedNames(text), dottedNames(label)];
-    const start = label.length >= 80 && label.match(/^(.*)\.\.\.['")\]}]*$/s)?.[1];
     return (
       withoutModules(typed) === shown ||
       typed === withoutModules(shown) ||
       label.includes(`name='${text}'`) ||
-      (start && loose(text).startsWith(loose(start)))
+      isCutFrom(text, label)
     );
   },
 ];

@@ -135,14 +135,20 @@ class LabelTest(parameterized.TestCase):
         ([np.int8, "int8", np.int16], ["<class 'numpy.int8'>", "int8", "int16"]),
         (["<class 'int'>", "torch.int8"], ["\"<class 'int'>\"", "torch.int8"]),
         ([NamedObject("a, b", None)], ["'a, b'"]),
-        ([[*range(50)]], [str([*range(50)])[:77] + "...]"]),
+        ([[*range(50)]], [f"{str([*range(50)])[:38]}...{str([*range(50)])[-38:]}"]),
+        ([[[*range(50)], *range(20)]], [str([[*range(50)]])[:77] + "...]]"]),
+        (["/d" * 50 + "/a", "/d" * 50 + "/b"], [f"{'/d' * 19}...{'/d' * 18}/{x}" for x in "ab"]),
     )
     def test_a_value_reads_as_people_say_it(self, values, expected):
         self.assertEqual(list(_labels.Axis(values).values), expected)
 
     def test_a_numbered_label_stands_for_one_value_in_any_order(self):
-        values = ["x" * 100 + end for end in "ab"]
+        values = ["x" * 50 + middle + "x" * 50 for middle in "ab"]
         self.assertEqual(_labels.Axis(values).values, _labels.Axis(values[::-1]).values)
+
+    def test_a_long_value_is_also_selected_by_its_start(self):
+        matrix = combine(x=[[*range(50)], []])
+        self.assertEqual(select(f"x={str([*range(50)])[:77]}...]", matrix)[1], matrix[:1])
 
     def test_a_key_may_be_indexed(self):
         matrix = [{"layers[0].size": size} for size in (1, 2)]
