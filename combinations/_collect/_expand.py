@@ -14,6 +14,7 @@ from combinations._run import _absl_internals, _reservation
 from combinations._run._body import Body, injected_mocks
 from combinations._run._case import CASE, CASE_PARAMETER, CASES, GENERATED, Case, NamedRow, Test
 from combinations._runners import _lifecycle
+from combinations._runners._for_unittest import _unittest_names
 
 __tracebackhide__ = True
 
@@ -134,6 +135,7 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
     if CASES not in existing:
         setattr(owner, CASES, {})
     existing[CASES].update(zip(names, cases, strict=True))
+    _unittest_names.keep_if_asked_for(owner, cases[0].test.name)
     _lifecycle.install(owner)
     _reservation.reserve_for(decoration.fixtures, body.module_name, owner)
 
