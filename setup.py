@@ -34,6 +34,7 @@ setuptools.setup(
             "pytest-check",
             "pytest-cov",
             "pytest-mock",
+            "pytest-repeat",
             "pytest-rerunfailures",
             "pytest-timeout",
             "pytest-xdist>=3.8",

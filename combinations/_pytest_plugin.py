@@ -33,11 +33,15 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         group.addoption(option.pytest_flag, help=option.help, metavar=option.name.upper(), **bare)
 
 
-def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> None:
     # Or a bare switch would take the path after it as its value.
     for index, (arg, following) in enumerate(itertools.pairwise(list(args))):
         if arg in _SWITCHES and following.lower() not in _options.SWITCH_WORDS:
             args[index] = f"{arg}=1"
+    unknown = parser.parse_known_and_unknown_args(args)[1]
+    early_config.stash[_pytest_run.EARLY_ARGUMENTS] = (args, unknown)
     # Now, since a conftest often imports the framework. Our own flags have yet to be read.
     given = early_config.known_args_namespace
     if _runs_what_it_collects(given) and not any(a.startswith("--combinations") for a in args):

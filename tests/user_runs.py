@@ -28,7 +28,7 @@ RUNNERS = {
 _OUTER_PREFIXES = ("COMBINATIONS_", "PYTEST_", "TEST_", "TESTBRIDGE_", "XML_OUTPUT_FILE")
 _OTHER_PLUGINS = (
     *("anyio", "asyncio", "check", "hypothesispytest", "pytest_cov", "pytest_mock"),
-    *("rerunfailures", "timeout", "xdist", "xdist.looponfail"),
+    *("repeat", "rerunfailures", "timeout", "xdist", "xdist.looponfail"),
 )
 # The suite starts about a thousand interpreters, and these cut the cost of each by a fifth or more.
 _THRIFTY = {

@@ -86,6 +86,7 @@ class Diagnosis:
         extra_runs: How many times it ran the test.
         causes: The causes, the smallest first. A flaky test has none.
         flake: The proof that the test is flaky, if it is.
+        passes_alone: What seemed a cause, until its example passed in a process of its own.
         stopped: Why the search ended early, if it did.
         unexplained: How many failures then had no cause.
         masked: How many tuples of values had then been seen only in failing cases.
@@ -94,6 +95,7 @@ class Diagnosis:
     extra_runs: int
     causes: Sequence[Cause] = ()
     flake: Flake | None = None
+    passes_alone: Cause | None = None
     stopped: str = ""
     unexplained: int = 0
     masked: int = 0

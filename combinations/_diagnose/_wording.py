@@ -19,9 +19,15 @@ def lines(found: Diagnosis, command: Callable[[Labels], str]) -> Iterator[str]:
     """
     runs = _words.counted(found.extra_runs, "extra run")
     if flake := found.flake:
-        yield f"it is flaky, so no cause is stated ({runs})"
+        yield f"it is flaky or depends on order, so no cause is stated ({runs})"
         yield f"{_as_text(flake.combination)}: {_ending(flake.first)}, then {_ending(flake.then)}"
         yield f"  {command(flake.combination)}"
+        return
+    if cause := found.passes_alone:
+        yield f"it depends on order, so no cause is stated ({runs})"
+        yield f"{_as_text(cause.example)}: failed with {cause.error}, and passes when run alone"
+        yield f"  {command(cause.example)}"
+        yield "Look for what one case leaves for the next, such as a cache that lacks a key."
         return
     if found.stopped:
         yield f"the diagnosis stopped after {runs}: {found.stopped}"

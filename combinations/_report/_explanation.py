@@ -1,6 +1,8 @@
 """Says in one line what a test's failures have in common."""
 
+import collections
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from combinations._matrix import _words
 from combinations._report import _causes, _error_kind
@@ -15,37 +17,67 @@ _MAX_RIVALS = 3
 Box = dict[str, list[str | None]]
 
 
-def explain(cases: Sequence[CaseRecord]) -> str | None:
-    """Returns the line, or None if no case failed. Skips and expected failures are no evidence."""
-    line = _explain(cases)[0]
+class Finding(NamedTuple):
+    """What a test's cases show.
+
+    Attributes:
+        line: The words for it. Empty if no case failed.
+        is_ambiguous: Whether some passed and some failed, and no one explanation fits them best.
+        cause: The values that all its failures have, if that is all. Empty if no case passed.
+    """
+
+    line: str
+    is_ambiguous: bool = False
+    cause: str | None = None
+
+
+def explain(cases: Sequence[CaseRecord]) -> Finding:
+    """Skips and expected failures are no evidence."""
+    found = _explain(cases)
+    apart = []
     if count := sum(_error_kind.is_about_reference(case.error) for case in cases):
-        blameless = f"{count:,} failed for a bad reference run, for which no value is to blame"
-        return f"{blameless}; of the rest, {line}" if line else blameless
-    return line
+        apart.append(f"{count:,} failed for a bad reference run, for which no value is to blame")
+    if flaky := flaky_cases(cases):
+        runs = [run for each in flaky for run in each]
+        values = _as_text({key: [label] for key, label in runs[0].values.items()})
+        which = values if len(flaky) == 1 and values else _words.counted(len(flaky), "case")
+        failed = sum(run.outcome in FAILURES for run in runs)
+        apart.append(f"flaky, {failed:,} of {len(runs):,} runs failed ({which})")
+    if not apart:
+        return found
+    rest = [f"of the rest, {found.line}"] if found.line else []
+    return Finding("; ".join(apart + rest), found.is_ambiguous)
 
 
-def is_ambiguous(cases: Sequence[CaseRecord]) -> bool:
-    """Returns whether some cases passed and some failed, and no one explanation fits them best."""
-    return _explain(cases)[1]
+def flaky_cases(cases: Sequence[CaseRecord]) -> list[list[CaseRecord]]:
+    """Returns the runs of each case that was repeated, and both passed and failed."""
+    runs = collections.defaultdict(list)
+    for case in cases:
+        if case.outcome == "passed" or _is_own_failure(case):
+            runs[case.position, frozenset(case.values.items())].append(case)
+    return [own for own in runs.values() if len({run.outcome == "passed" for run in own}) > 1]
 
 
 def failures_of(cases: Sequence[CaseRecord]) -> list[CaseRecord]:
     """Returns the cases that failed, and whose own values may be to blame."""
-    failed = (case for case in cases if case.outcome in FAILURES)
-    return [case for case in failed if not _error_kind.is_about_reference(case.error)]
+    failures = list(filter(_is_own_failure, cases))
+    flaky = {id(run) for runs in flaky_cases(cases) for run in runs} if failures else ()
+    return [case for case in failures if id(case) not in flaky]
 
 
-def _explain(cases: Sequence[CaseRecord]) -> tuple[str | None, bool]:
+def _is_own_failure(case: CaseRecord) -> bool:
+    return case.outcome in FAILURES and not _error_kind.is_about_reference(case.error)
+
+
+def _explain(cases: Sequence[CaseRecord]) -> Finding:
     failures = [case.values for case in failures_of(cases)]
     passes = [case.values for case in cases if case.outcome == "passed"]
     count = len(failures)
     if not failures:
-        return None, False
+        return Finding("")
     if not passes:
-        return (
-            f"{_words.counted(count, 'case')} failed and none passed, so no value stands out",
-            False,
-        )
+        failed = _words.counted(count, "case")
+        return Finding(f"{failed} failed and none passed, so no value stands out", cause="")
     search = Search(failures, passes)
     its_failures = "its failure" if count == 1 else f"its {count:,} failures"
     try:
@@ -68,19 +100,21 @@ def _explain(cases: Sequence[CaseRecord]) -> tuple[str | None, bool]:
         if len(readable) == equals <= _MAX_RIVALS:  # A few picked from among equals would mislead.
             shown = (" or ".join(f"({words})" for words, _ in each) for each in readable)
             line += f": {'; '.join(shown)}"
-        return line, True
+        return Finding(line, is_ambiguous=True)
     if readable and len(readable[0]) == 1:
         subject = {1: "the only failure has", 2: "both failures have"}.get(count)
-        return f"{subject or f'all {count:,} failures have'} {readable[0][0][0]}", False
+        words = readable[0][0][0]
+        return Finding(f"{subject or f'all {count:,} failures have'} {words}", cause=words)
     if readable:
         parts = [f"{n:,} {'has' if n == 1 else 'have'} {words}" for words, n in readable[0]]
-        return f"{count:,} failures in {len(parts)} groups: {'; '.join(parts)}", False
+        return Finding(f"{count:,} failures in {len(parts)} groups: {'; '.join(parts)}")
     if cause := search.dominant():
-        return (
+        line = (
             f"{search.having(cause).bit_count():,} of {count:,} failures have "
             f"{_as_text(_box(cause, search))}; no small set of values explains the rest"
-        ), True
-    return f"no small set of values explains {its_failures}", True
+        )
+        return Finding(line, is_ambiguous=True)
+    return Finding(f"no small set of values explains {its_failures}", is_ambiguous=True)
 
 
 def _says_something(explanation: Explanation, search: Search) -> bool:

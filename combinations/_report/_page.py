@@ -16,12 +16,21 @@ import string
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from combinations._report import _candidates, _record, _shards, _summary
-from combinations._report._record import BAD, CaseRecord, Event, Report, TestRecord
+from combinations._report import _candidates, _failures, _record, _shards, _summary
+from combinations._report._record import FAILURES, CaseRecord, Event, Report, TestRecord
 
 # They share one scope, and the last one starts the page.
-_SCRIPTS = ("page_parts.js", "page_filter.js", "page_grid.js", "page_case.js", "page.js")
+_SCRIPTS = (
+    "page_parts.js",
+    "page_filter.js",
+    "page_grid.js",
+    "page_plots.js",
+    "page_case.js",
+    "page.js",
+)
 _MAX_CANDIDATES = 5_000
+# Past this many compared values in all, the page leaves out those of cases that passed.
+_MAX_COMPARED = 50_000
 # What steers a terminal: colours and cursor moves, and the marks around a link or a title.
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
 # How unittest names the place of what happens around a class or a module.
@@ -33,22 +42,35 @@ _TestId = tuple[str, str]
 def render(reports: Sequence[Report]) -> str:
     """Returns the page of one report, or of several joined."""
     report = _shards.joined(reports)
-    headline = _summary.headline_of(list(report.cases()))
     warnings = list(_shards.missing_shards(reports))
     is_partial = bool(warnings) or not report.complete
     if not report.complete:
         warnings.append("The run stopped early.")
     events, outside = _events_by_test(reports)
+    headline = _summary.headline_of(list(report.cases()))
+    if report.events:
+        headline += f" {_summary.outside(_events(report.events))}"
+    verdict, verdict_class = _verdict(report, is_partial)
+    is_large = sum(len(case.compared) for case in report.cases()) > _MAX_COMPARED
     tests = [
-        _test(test, events[test.file, test.name], _lack(test, is_partial, bool(report.select)))
+        {
+            **_test(test, is_large),
+            "events": _events(events[test.file, test.name]),
+            "lack": _lack(test, is_partial, bool(report.select)),
+        }
         for test in report.tests
     ]
+    places = {id(test): index for index, test in enumerate(report.tests)}
     data = {
         "started": report.started,
         "select": report.select,
         "warnings": warnings,
         "notes": list(map(_plain, report.notes)),
         "tests": tests,
+        "failures": [
+            {"tests": [places[id(test)] for test in alike], "explanation": _plain(explanation)}
+            for alike, explanation in _failures.grouped(report.tests)
+        ],
         "events": _events(outside),
     }
     style = _asset("page.css")
@@ -56,11 +78,27 @@ def render(reports: Sequence[Report]) -> str:
     text = json.dumps(data, default=_record.fields_of, separators=(",", ":"))
     return string.Template(_asset("page.html")).substitute(
         headline=html.escape(ascii(headline)[1:-1]),
+        verdict=verdict,
+        verdict_class=verdict_class,
         policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}",
         style=style,
         script=script,
         data=text.replace("<", r"\u003c"),
     )
+
+
+def _verdict(report: Report, is_partial: bool) -> tuple[str, str]:
+    """Returns the word for the whole run, and the class that page.css draws it with."""
+    outcomes = {case.outcome for case in report.cases()} | {each.outcome for each in report.events}
+    if outcomes.intersection(FAILURES):
+        return "✗ Failed", "failed"
+    if "unexpected_success" in outcomes:
+        return "? Unexpected success", "unexpected_success"
+    if is_partial:
+        return "Incomplete", "partial"
+    if any(case.ran for case in report.cases()):
+        return "✓ Passed", "passed"
+    return "Nothing ran", "partial"
 
 
 def _events_by_test(reports: Sequence[Report]) -> tuple[dict[_TestId, list[Event]], list[Event]]:
@@ -89,18 +127,17 @@ def _is_in(test: TestRecord, kind: str, dotted_name: str) -> bool:
 
 def _lack(test: TestRecord, is_partial: bool, is_selected: bool) -> str | None:
     """Says how many of a test's cases are absent. `is_partial` is true if any should be here."""
-    positions = {case.position for case in test.cases}
-    size = test.matrix_size
-    if size and len(positions) >= size:
+    present, size = test.size, test.matrix_size
+    if size and present >= size:
         return None
     if not is_partial:
-        return f"{len(positions):,} of its {size:,} cases" if size else None
+        return f"{present:,} of its {size:,} cases" if size else None
     if size and not is_selected:
-        return f"lacks {size - len(positions):,} of {size:,} cases"
+        return f"lacks {size - present:,} of {size:,} cases"
     return "may lack cases"
 
 
-def _test(test: TestRecord, events: list[Event], lack: str | None) -> dict[str, Any]:
+def _test(test: TestRecord, is_large: bool) -> dict[str, Any]:
     """Returns a test for the scripts. A case holds the index of its label on each axis."""
     keys = sorted({key for case in test.cases for key in case.values}, key=_natural_order)
     axes = {key: _indices(case.values.get(key) for case in test.cases) for key in keys}
@@ -110,27 +147,27 @@ def _test(test: TestRecord, events: list[Event], lack: str | None) -> dict[str, 
     return {
         "file": test.file,
         "name": test.name,
-        "counts": _summary.counts(case.outcome for case in test.cases),
-        "explanation": "" if is_diagnosed else _plain(_summary.explanation_of(test) or ""),
+        "counts": _record.counts(case.outcome for case in test.cases),
         "diagnosis": list(map(_plain, test.diagnosis)),
         "diagnose": test.diagnose,
         "causes": [list(cause.items()) for cause in test.causes],
         "candidates": suspects[:_MAX_CANDIDATES],
         "hasMoreCandidates": len(suspects) > _MAX_CANDIDATES or not is_all,
-        "lack": lack,
-        "events": _events(events),
         "ran": any(case.ran for case in test.cases),
         "axes": [{"key": key, "labels": list(labels)} for key, labels in axes.items()],
-        "cases": [_case(case, axes) for case in test.cases],
+        "cases": [_case(case, axes, is_large) for case in test.cases],
     }
 
 
-def _case(case: CaseRecord, axes: dict[str, dict[str | None, int]]) -> dict[str, Any]:
+def _case(
+    case: CaseRecord, axes: dict[str, dict[str | None, int]], is_large: bool
+) -> dict[str, Any]:
     return {
         **_record.fields_of(case),
         "values": [indices[case.values.get(key)] for key, indices in axes.items()],
         "events": [_plain_event(event) for event in case.events],
-        "compared": case.compared if case.outcome in (*BAD, "expected_failure") else [],
+        "compared": [] if is_large and case.outcome == "passed" else case.compared,
+        "message": _plain(case.message),
     }
 
 
@@ -159,7 +196,7 @@ def _events(events: Iterable[Event]) -> list[Event]:
 
 
 def _plain_event(event: Event) -> Event:
-    return Event(event.outcome, _plain(event.where), _plain(event.text))
+    return Event(event.outcome, *map(_plain, (event.where, event.text, event.message)))
 
 
 def _plain(text: str) -> str:

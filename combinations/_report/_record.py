@@ -3,9 +3,11 @@
 A field with a default may be absent, as it is from the reports of earlier releases.
 """
 
+import collections
 import dataclasses
 import json
 import math
+import re
 import types
 import typing
 from collections.abc import Iterable, Iterator
@@ -23,7 +25,16 @@ WORST_FIRST: tuple[OutcomeName, ...] = typing.get_args(OutcomeName)
 FAILURES: tuple[OutcomeName, ...] = ("error", "failed")
 BAD: tuple[OutcomeName, ...] = (*FAILURES, "unexpected_success")
 
+_WORDS: dict[OutcomeName, tuple[str, str]] = {
+    "passed": ("passed", "passed"),
+    "failed": ("failed", "failed"),
+    "error": ("error", "errors"),
+    "skipped": ("skipped", "skipped"),
+    "expected_failure": ("expected failure", "expected failures"),
+    "unexpected_success": ("unexpected success", "unexpected successes"),
+}
 _MAX_TEXT = 50_000
+_MAX_MESSAGE = 300
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -34,11 +45,13 @@ class Event:
         outcome: What it was.
         where: A subTest, a phase, or outside a case the test or fixture. "" for a case itself.
         text: The traceback, or the reason.
+        message: For a failure, the type and the first words of the exception that caused it.
     """
 
     outcome: OutcomeName
     where: str
     text: str
+    message: str = ""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -117,6 +130,12 @@ class CaseRecord:
         skips = (event for event in self.events if event.outcome == "skipped")
         return self.outcome != "skipped" or all(skip.where for skip in skips)
 
+    @property
+    def message(self) -> str:
+        """The message of its first failure, or else that failure's type and line."""
+        messages = (event.message for event in self.events if event.outcome in BAD)
+        return next(messages, "") or self.error or ""
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class TestRecord:
@@ -143,6 +162,11 @@ class TestRecord:
     diagnosis: list[str] = dataclasses.field(default_factory=list)
     diagnose: str | None = None
     matrix_size: int = 0
+
+    @property
+    def size(self) -> int:
+        """How many of its cases are here. One that ran several times counts once."""
+        return len({(case.position, case.name) for case in self.cases})
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -177,9 +201,24 @@ class Report:
         return (case for test in self.tests for case in test.cases)
 
 
-def event(outcome: OutcomeName, where: str, text: str) -> Event:
+def event(outcome: OutcomeName, where: str, text: str, message: str = "") -> Event:
     """Returns an event, without the middle of a huge text."""
-    return Event(outcome, where, _words.without_middle(text, _MAX_TEXT).rstrip())
+    return Event(outcome, where, _words.without_middle(text, _MAX_TEXT).rstrip(), message)
+
+
+def first_words(text: str) -> str:
+    """Returns the first line of a message. One that ends in a colon runs on into the next."""
+    line = re.sub(r":\s*\n\s*", ": ", text.strip()).partition("\n")[0]
+    return _words.cut_middle(line.rstrip(), _MAX_MESSAGE)
+
+
+def counts(outcomes: Iterable[OutcomeName]) -> str:
+    counted = collections.Counter(outcomes)
+    return ", ".join(
+        f"{count:,} {one if count == 1 else many}"
+        for outcome, (one, many) in _WORDS.items()
+        if (count := counted[outcome])
+    )
 
 
 def worst(events: Iterable[Event]) -> OutcomeName:

@@ -16,6 +16,9 @@ from combinations import _options
 # What stood between `python` and the test file, if another program started that file.
 launcher: list[str] = []
 
+# Set for a command that diagnosis runs, to the path of the only report that it is to write.
+ALONE = "_COMBINATIONS_ALONE"
+
 _NOT_CARRIED = (_options.LAUNCHED, _options.SELECT, _options.REPORT, _options.DIAGNOSE)
 
 
@@ -32,16 +35,21 @@ def file_of(owner: type, folder: str) -> str:
 
 
 class Commands:
-    """Made when a run starts, before a test can change the environment."""
+    """Made when a run starts, before a test can change the environment.
+
+    Attributes:
+        folder: Where the commands are to run.
+        environment: The environment when the run started.
+    """
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self.folder = folder
         self._options = {
             option.variable: option.text()
             for option in _options.OPTIONS
             if option not in _NOT_CARRIED and option.text()
         }
-        self._environment = dict(os.environ)
+        self.environment = dict(os.environ)
 
     def python(
         self, *arguments: str, root: str = "", variables: Mapping[str, str] | None = None
@@ -53,7 +61,7 @@ class Commands:
             root: A folder to put on its path.
             variables: More environment variables, for this command alone.
         """
-        path = os.pathsep.join(filter(None, [root, self._environment.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [root, self.environment.get("PYTHONPATH")]))
         variables = {**self._options, **(variables or {}), "PYTHONPATH": path}
         settings = [f"{name}={shlex.quote(text)}" for name, text in variables.items() if text]
         return " ".join([*settings, shlex.join([self._program, *arguments])])
@@ -83,7 +91,7 @@ class Commands:
         is_top_level = getattr(module, owner.__qualname__, None) is owner
         by_name = is_top_level and "." not in method and not is_prefix
         pattern = f"*.{glob.escape(name)}{'*' if is_prefix else ''}"
-        if target := self._environment.get("TEST_TARGET"):  # Bazel's sandbox will be gone.
+        if target := self.environment.get("TEST_TARGET"):  # Bazel's sandbox will be gone.
             variables = {**self._options, **(variables or {})}
             settings = [f"--test_env={name}={text}" for name, text in variables.items() if text]
             settings += [f"--test_arg={flag}" for flag in _own_flags()]
@@ -91,14 +99,14 @@ class Commands:
             only = "--test_filter=" + re.sub(r"""[\s'"\\]""", r"\\\g<0>", pattern)
             return shlex.join(["bazel", "test", target, only, *settings])
         if owner.__module__ == "__main__":
-            program = ["-m", spec.name] if spec else [*launcher, file_of(owner, self._folder)]
+            program = ["-m", spec.name] if spec else [*launcher, file_of(owner, self.folder)]
             past_absl = ["--"] if "helpfull" in flags.FLAGS else []  # Only `app.run` defines it.
             only_this = [name] if by_name else [*past_absl, "-k", pattern]
             return self.python(*program, *_own_flags(), *only_this, variables=variables)
         root = "."
         if spec and spec.origin:  # `unittest discover` puts the folder it searches on the path.
             depth = spec.name.count(".") + bool(spec.submodule_search_locations)
-            root = relative(pathlib.Path(spec.origin).parents[depth], self._folder)
+            root = relative(pathlib.Path(spec.origin).parents[depth], self.folder)
         only_this = [f"{owner.__module__}.{name}"] if by_name else ["-k", pattern, owner.__module__]
         root = "" if root == "." else root
         return self.python("-m", "unittest", *only_this, root=root, variables=variables)
@@ -107,7 +115,7 @@ class Commands:
     def _program(self) -> str:
         import shutil  # Slow to import, and seldom needed.
 
-        on_path = shutil.which("python", path=self._environment.get("PATH", ""))
+        on_path = shutil.which("python", path=self.environment.get("PATH", ""))
         return "python" if on_path == sys.executable else sys.executable
 
 

@@ -4,27 +4,18 @@ import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from combinations._matrix import _labels, _words
-from combinations._report._record import BAD, CaseRecord, OutcomeName, Report, TestRecord
+from combinations._report._record import (
+    BAD,
+    CaseRecord,
+    Event,
+    OutcomeName,
+    Report,
+    TestRecord,
+    counts,
+)
 
-_WORDS: dict[OutcomeName, tuple[str, str]] = {
-    "passed": ("passed", "passed"),
-    "failed": ("failed", "failed"),
-    "error": ("error", "errors"),
-    "skipped": ("skipped", "skipped"),
-    "expected_failure": ("expected failure", "expected failures"),
-    "unexpected_success": ("unexpected success", "unexpected successes"),
-}
 _MAX_LISTED = 10
 _MAX_REASON = 300
-
-
-def counts(outcomes: Iterable[OutcomeName]) -> str:
-    counted = collections.Counter(outcomes)
-    return ", ".join(
-        f"{count:,} {one if count == 1 else many}"
-        for outcome, (one, many) in _WORDS.items()
-        if (count := counted[outcome])
-    )
 
 
 def headline(
@@ -64,17 +55,11 @@ def headline_of(cases: Sequence[CaseRecord]) -> str:
     )
 
 
-def explanation_of(test: TestRecord) -> str | None:
-    """Returns what there is to say about a test's failures and unexpected successes."""
-    if not any(case.outcome in BAD for case in test.cases):
-        return None
-    from combinations._report import _explanation  # A green run never pays for it.
-
-    surprises = counts(c.outcome for c in test.cases if c.outcome == "unexpected_success")
-    return "; ".join(filter(None, [_explanation.explain(test.cases), surprises]))
+def outside(events: Iterable[Event]) -> str:
+    return f"Outside these cases: {counts(event.outcome for event in events)}."
 
 
-def skip_reasons(report: Report) -> list[tuple[str, int]]:
+def _skip_reasons(report: Report) -> list[tuple[str, int]]:
     """Returns each reason and the number of cases that gave it, the most common first."""
     reasons = collections.Counter(
         reason
@@ -108,26 +93,24 @@ def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
     if counts(told) != counts(case.outcome for case in cases):
         yield f"The runner counts each subTest and teardown apart: {counts(told)}."
     if report.events:
-        yield f"Outside these cases: {counts(event.outcome for event in report.events)}."
+        yield outside(report.events)
     names = _short_names(report.tests)
-    for test in report.tests:
-        if test.diagnosis:
-            yield f"{names[test.file, test.name]}: {test.diagnosis[0]}"
-            yield from (f"  {line}" for line in test.diagnosis[1:])
-        elif text := explanation_of(test):
-            yield f"{names[test.file, test.name]}: {text}"
-            if test.diagnose:
-                yield "  To find the exact cause:"
-                yield f"    {test.diagnose}"
+    if any(case.outcome in BAD for case in cases):
+        from combinations._report import _failures  # A green run never pays for it.
+
+        for tests, explanation in _failures.grouped(report.tests):
+            line, *more = tests[0].diagnosis or [explanation]
+            listed = _words.listed((names[test.file, test.name] for test in tests), most=2)
+            yield f"{len(tests):,} tests ({listed}): {line}" if tests[1:] else f"{listed}: {line}"
+            if tests[0].diagnose and not tests[0].diagnosis:
+                more = ["To find the exact cause:", f"  {tests[0].diagnose}"]
+            yield from (f"  {each}" for each in more)
     if reruns := [case for case in cases if case.rerun]:
         yield "Rerun one:"
         yield f"  {min(reruns, key=lambda case: case.outcome == 'unexpected_success').rerun}"
-    reasons = skip_reasons(report)
+    reasons = _skip_reasons(report)
     for reason, count in reasons[:_MAX_LISTED]:
-        text = " ".join(reason.split())
-        if len(text) > _MAX_REASON:
-            text = text[:_MAX_REASON] + "..."
-        yield f"{count:,} skipped: {text}"
+        yield f"{count:,} skipped: {_words.cut_middle(' '.join(reason.split()), _MAX_REASON)}"
     if rest := reasons[_MAX_LISTED:]:
         yield f"{sum(count for _, count in rest):,} skipped for {len(rest):,} other reasons."
     idle = [test for test in report.tests if not any(case.ran for case in test.cases)]

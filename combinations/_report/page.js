@@ -53,20 +53,12 @@ function linkTo(test, pairs, text) {
 const testLink = (test) =>
   linkTo(test, [], test.hasTwin ? `${test.file}::${test.name}` : test.name);
 
-/** Returns the line of a traceback that names the error, as pytest or Python prints it. */
-function errorLine({ text }) {
-  const lines = text.trim().split("\n");
-  const line =
-    lines.find((each) => each.startsWith("E  "))?.slice(1) ??
-    lines.findLast((each) => /^[\w.]+(Error|Exception)\b/.test(each)) ??
-    lines.at(-1);
-  return line.trim().slice(0, 200);
-}
-
-function worstOutcome(test) {
+/** Returns the sign of a test's worst outcome. It has no tick unless all its cases are here. */
+function testSign(test) {
   const order = ["error", "failed", "unexpected_success", "passed", "expected_failure"];
   const all = [...test.cases, ...test.events];
-  return order.find((each) => all.some(({ outcome }) => outcome === each)) ?? "skipped";
+  const worst = order.find((each) => all.some(({ outcome }) => outcome === each)) ?? "skipped";
+  return sign(worst === "passed" && test.lack ? "partial" : worst);
 }
 
 function candidateList(test) {
@@ -83,7 +75,7 @@ function candidateList(test) {
 }
 
 /** Returns a few lines on why a test failed. */
-function reasons(test) {
+function reasons(test, explanation) {
   const line = (...content) => make("p", { className: "reason" }, content);
   const has = (item, [key, label]) => new Map(pairsOf(test, item)).get(key) === label;
   const cause = (pairs) => {
@@ -91,25 +83,46 @@ function reasons(test) {
     const isListed = test.cases.some((item) => pairs.every((pair) => has(item, pair)));
     return line(linkTo(test, isListed ? pairs : [], describe(pairs) || "any values"));
   };
-  const { explanation, candidates, diagnosis } = test;
-  const failure = test.cases.find(isBad)?.events.find(isBad);
+  const { candidates, diagnosis } = test;
+  const message = test.cases.find(isBad)?.message;
   const [pairs] = candidates[0] ?? [];
   const isClear = candidates.length === 1 && explanation.endsWith(describe(pairs));
   return [
-    test.events.filter(isBad).map((event) => line(`${event.where}: ${errorLine(event)}`)),
+    test.events.filter(isBad).map((event) => line(event.where, event.message && `: ${event.message}`)),
     diagnosis.length && line(diagnosis[0]),
     test.causes.map(cause),
     explanation && line(isClear ? linkTo(test, pairs, explanation) : explanation),
-    failure && make("p", { className: "message quiet" }, errorLine(failure)),
+    message && make("p", { className: "message quiet" }, message),
     candidates.length && !isClear && candidateList(test),
   ];
 }
 
-/** Returns the entry of a failing test in the list at the top. */
-function failureEntry(test) {
-  const about = make("span", { className: "quiet" }, test.counts);
-  const title = make("p", {}, sign(worstOutcome(test)), " ", testLink(test), " ", about);
-  return make("div", { className: "failure" }, title, reasons(test));
+/** Returns an entry of the list at the top: one failing test, or several that failed alike. */
+function failureEntry({ tests, explanation }) {
+  const [test] = tests;
+  const entry = (title, ...content) =>
+    make("div", { className: "failure" }, make("p", {}, testSign(test), " ", title), content);
+  if (tests.length === 1) {
+    const about = make("span", { className: "quiet" }, test.counts);
+    return entry([testLink(test), " ", about], ...reasons(test, explanation));
+  }
+  return entry(
+    make("b", {}, counted(tests.length, "test")),
+    make("p", { className: "reason" }, explanation),
+    ...nameList(tests, testLink),
+  );
+}
+
+/** Returns the entries of the list at the top. A test may have failed in its class's set-up alone. */
+function failureEntries() {
+  const groups = report.failures.map((each) => ({
+    ...each,
+    tests: each.tests.map((index) => report.tests[index]),
+  }));
+  const alone = new Set(groups.flatMap(({ tests }) => (tests.length === 1 ? tests : [])));
+  const others = report.tests.filter((test) => test.events.some(isBad) && !alone.has(test));
+  const stopped = others.map((test) => ({ tests: [test], explanation: "" }));
+  return [...stopped, ...groups, ...report.events.filter(isBad)];
 }
 
 /** Returns what diagnosis found, or the command that turns it on. An indented line is a command. */
@@ -121,7 +134,7 @@ function diagnosisBlock({ diagnosis, diagnose }) {
 
 /** Returns the entry of a failure that belongs to no generated test. */
 function outsideEntry(event) {
-  const title = [sign(event.outcome), ` ${event.where} `, make("code", {}, errorLine(event))];
+  const title = [sign(event.outcome), ` ${event.where}${event.message && ":"} `, make("code", {}, event.message)];
   return folded({ className: "failure" }, title, () => make("pre", {}, event.text));
 }
 
@@ -144,18 +157,18 @@ function skipReasons() {
   return entries.sort((a, b) => b.count - a.count);
 }
 
-function skipEntry({ text, sources, count }) {
+function nameList(items, draw) {
   const names = make("ul", { className: "names" });
-  const name = ([source, times]) =>
-    make(
-      "li",
-      {},
-      typeof source === "string" ? source : testLink(source),
-      sources.size > 1 && ` (${times})`,
-    );
-  const more = inParts(names, [...sources], LINES_AT_ONCE, name);
+  return [names, inParts(names, items, LINES_AT_ONCE, (each) => make("li", {}, draw(each)))];
+}
+
+function skipEntry({ text, sources, count }) {
+  const name = ([source, times]) => [
+    typeof source === "string" ? source : testLink(source),
+    sources.size > 1 && ` (${times})`,
+  ];
   const title = make("p", {}, make("b", {}, `${count} × `), text || "(no reason given)");
-  return make("div", { className: "skip" }, title, names, more);
+  return make("div", { className: "skip" }, title, nameList([...sources], name));
 }
 
 function fillSection(id, items, draw) {
@@ -169,17 +182,18 @@ function testCard(test, cases, open) {
   const facts = [test.counts, test.ran ? duration(seconds) : "no case ran", test.file];
   const lack = { className: `lack ${report.warnings.length ? "partial" : "quiet"}` };
   const title = [
-    sign(worstOutcome(test)),
+    testSign(test),
     make("h2", {}, test.name),
     make("span", { className: "quiet" }, facts.filter(Boolean).join(" · ")),
     test.lack && make("span", lack, test.lack),
   ];
+  const grid = cases.length && new Grid(test, cases);
   const card = folded({ className: "card test", open }, title, () => [
     test.events.map(eventBlock),
     diagnosisBlock(test),
-    cases.length && grid(test, cases, shown.width),
+    grid && grid.draw(shown.width),
   ]);
-  test.drawn = { card, cases };
+  test.drawn = { card, cases, grid };
   return card;
 }
 
@@ -209,7 +223,7 @@ function drawCell({ test, item }) {
   const { card } = test.drawn;
   card.open = true;
   card.ontoggle();
-  while (!item.cell?.isConnected) card.querySelector(".more").click();
+  test.drawn.grid.reveal(item);
   return true;
 }
 
@@ -230,6 +244,7 @@ function drawCase(id) {
   if (found.item === previous) return;
   panel.replaceChildren(casePanel(found.test, found.item));
   panel.scrollTop = 0;
+  for (const row of panel.querySelectorAll(".rows .first")) centre(row);
   if (hasCell) found.item.cell.scrollIntoView({ block: "nearest" });
   panel.focus({ preventScroll: true });
 }
@@ -245,23 +260,19 @@ function draw() {
   if (byId("filter").value !== state.filter) byId("filter").value = state.filter;
   byId("only-failures").checked = Boolean(state.only);
   const view = addressOf({ ...state, case: "" });
-  // A scroll bar that comes or goes is no reason to draw again.
-  if (view !== shown.view || Math.abs(gridWidth() - shown.width) > 20) {
-    [shown.view, shown.width] = [view, gridWidth()];
+  if (view !== shown.view) {
+    shown.view = view;
     drawTests(state);
   }
   drawCase(state.case);
 }
 
-function verdict() {
-  const all = report.tests.flatMap((test) => [test.cases, test.events]).flat();
-  const bad = [...report.events, ...all].filter(isBad);
-  if (bad.some(({ outcome }) => outcome !== "unexpected_success")) return ["failed", "✗ Failed"];
-  if (bad.length) return ["unexpected_success", "? Unexpected success"];
-  if (report.warnings.length) return ["partial", "Incomplete"];
-  return report.tests.some((test) => test.ran)
-    ? ["passed", "✓ Passed"]
-    : ["partial", "Nothing ran"];
+/** Lays the grids out again. All else stays, so the focus and the open sections do. */
+function fitGrids() {
+  // A scroll bar that comes or goes is no reason to.
+  if (Math.abs(gridWidth() - shown.width) <= 20) return;
+  shown.width = gridWidth();
+  for (const { drawn } of report.tests) if (drawn?.grid.body) drawn.grid.draw(shown.width);
 }
 
 /** Gives each case the id that its address holds, which stays the same from run to run. */
@@ -283,9 +294,10 @@ function identify() {
 
 function start() {
   identify();
+  const entry = (each) => (each.tests ? failureEntry : outsideEntry)(each);
+  fillSection("failures", failureEntries(), entry);
   const rank = (test) => (hasFailed(test) ? 0 : test.ran ? 2 : 1);
   report.tests.sort((a, b) => rank(a) - rank(b));
-  [byId("verdict").className, byId("verdict").textContent] = verdict();
   const selected = report.select ? ` Only the cases with ${report.select}.` : "";
   byId("about").textContent = `Started ${report.started.replace("T", " ")}.${selected}`;
   byId("warnings").append(
@@ -294,8 +306,6 @@ function start() {
   for (const [outcome, [, word]] of Object.entries(OUTCOMES)) {
     byId("legend").append(make("span", {}, sign(outcome), ` ${word}`));
   }
-  const failures = [...report.tests.filter(hasFailed), ...report.events.filter(isBad)];
-  fillSection("failures", failures, (each) => (each.cases ? failureEntry : outsideEntry)(each));
   fillSection("notes", report.notes, (note) => make("p", {}, note));
   fillSection("skips", skipReasons(), skipEntry);
 
@@ -307,7 +317,8 @@ function start() {
     if (key === "Escape" && !clearsFilter && !byId("detail").hidden) closeCase();
   });
   addEventListener("popstate", draw);
-  addEventListener("resize", draw);
+  addEventListener("resize", fitGrids);
+  shown.width = gridWidth();
   draw();
 }
 

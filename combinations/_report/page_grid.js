@@ -66,6 +66,7 @@ function cell(test, item) {
     { className, title, ariaLabel: title, tabIndex: -1 },
     `${mark} ${text}`,
   );
+  item.cell.item = item;
   item.cell.onclick = () => navigate({ case: item.id });
   return item.cell;
 }
@@ -132,26 +133,52 @@ function addKeys(body, more) {
   });
 }
 
-/** Draws some cases of a test, so that their outcomes fit in `width` pixels. */
-function grid(test, cases, width) {
-  const axes = layout(test, cases, width);
-  const columns = groupBy(cases, axes.across);
-  const rows = groupBy(cases, axes.down);
-  const sorted = rows.length > ROWS_AT_ONCE && cases.some(isBad);
-  if (sorted) rows.sort((a, b) => b.some(isBad) - a.some(isBad));
-  const body = make("tbody", {});
-  const more = inParts(body, rows, ROWS_AT_ONCE, (row) => gridRow(test, axes, columns, row));
-  addKeys(body, more);
-  const head = gridHead(test, axes, columns);
-  const table = make("table", { className: axes.across.length ? "" : "list" }, head, body);
-  const frame = make("div", { className: "scroll" }, table);
-  // A cell that is scrolled into view must not end up under the headers.
-  new ResizeObserver(() => (frame.style.scrollPaddingTop = `${head.offsetHeight + 6}px`)).observe(
-    head,
-  );
-  return [
-    sorted && make("p", { className: "quiet" }, "Rows with failures come first."),
-    frame,
-    more,
-  ];
+/** Some cases of a test, drawn a part at a time. */
+class Grid {
+  constructor(test, cases) {
+    Object.assign(this, { test, cases, element: make("div", {}) });
+  }
+
+  /** Fits the outcomes in `width` pixels. A new layout keeps the focus, and what was in view. */
+  draw(width) {
+    const axes = layout(this.test, this.cases, width);
+    if (`${axes.across}` === `${this.axes?.across}`) return this.element;
+    const focused = this.element.contains(document.activeElement) && document.activeElement;
+    const chosen = this.element.querySelector(".chosen");
+    const rowsDrawn = this.body?.children.length;
+    this.build(axes);
+    while (this.body.children.length < rowsDrawn && !this.more.hidden) this.more.click();
+    if (chosen) this.reveal(chosen.item).classList.add("chosen");
+    if (focused) (focused.item ? this.reveal(focused.item) : this.more).focus();
+    return this.element;
+  }
+
+  /** Returns the cell of a case. If its row is not drawn yet, that row alone is put on top. */
+  reveal(item) {
+    if (!this.body.contains(item.cell ?? null)) {
+      this.body.prepend(this.rowOf(this.rows.find((row) => row.includes(item))));
+    }
+    return item.cell;
+  }
+
+  build(axes) {
+    const { test, cases } = this;
+    const [columns, rows] = [groupBy(cases, axes.across), groupBy(cases, axes.down)];
+    const sorted = rows.length > ROWS_AT_ONCE && cases.some(isBad);
+    if (sorted) rows.sort((a, b) => b.some(isBad) - a.some(isBad));
+    // Each row is made once, so one that was put on top moves to its place when its turn comes.
+    const rowOf = (row) => (row.element ??= gridRow(test, axes, columns, row));
+    const body = make("tbody", {});
+    const more = inParts(body, rows, ROWS_AT_ONCE, rowOf);
+    addKeys(body, more);
+    const head = gridHead(test, axes, columns);
+    const table = make("table", { className: axes.across.length ? "" : "list" }, head, body);
+    const frame = make("div", { className: "scroll" }, table);
+    // A cell that is scrolled into view must not end up under the headers.
+    const clearHead = () => (frame.style.scrollPaddingTop = `${head.offsetHeight + 6}px`);
+    new ResizeObserver(clearHead).observe(head);
+    const note = sorted ? [make("p", { className: "quiet" }, "Rows with failures come first.")] : [];
+    this.element.replaceChildren(...note, frame, more);
+    Object.assign(this, { axes, rows, rowOf, body, more });
+  }
 }

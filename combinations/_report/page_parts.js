@@ -9,6 +9,7 @@ const OUTCOMES = {
   skipped: ["–", "skipped"],
   expected_failure: ["~", "expected failure"],
   unexpected_success: ["?", "unexpected success"],
+  partial: ["…", "lacks cases, and the rest passed"],
 };
 // The label of a key that a case does not have.
 const ABSENT = "(absent)";

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pathlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -10,7 +11,7 @@ from combinations import _options
 from combinations._adapters import _launcher
 from combinations._report import _destination, _error_kind, _record, _rerun, _summary
 from combinations._report._record import Compared, Event, ModuleDifference, Report, TestRecord
-from combinations._run import _outcome
+from combinations._run import _outcome, _stacks
 from combinations._run._case import CaseRun
 from combinations._run._state import STATE
 
@@ -32,9 +33,10 @@ class Ending:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.shard = _destination.shard()
-        self.path = _destination.of_this_run()
+        alone = os.environ.get(_rerun.ALONE)  # Diagnosis started this run, and reads its report.
+        self.path = pathlib.Path(alone) if alone else _destination.of_this_run()
         self.selection = _options.SELECT.value()
-        self.diagnoses = _options.DIAGNOSE.value()
+        self.diagnoses = _options.DIAGNOSE.value() and not alone
         self.commands = _rerun.Commands(folder)
         self._started = _destination.now()
         self._is_launched = _options.LAUNCHED.value() or "TORCHELASTIC_RUN_ID" in os.environ
@@ -52,8 +54,8 @@ class Ending:
 
         if self.diagnoses or self._is_launched or not _explanation.failures_of(test.cases):
             return test
-        could_run_more = has_unlisted or len(test.cases) < test.matrix_size
-        if could_run_more or _explanation.is_ambiguous(test.cases):
+        could_run_more = has_unlisted or test.size < test.matrix_size
+        if could_run_more or _explanation.explain(test.cases).is_ambiguous:
             return dataclasses.replace(test, diagnose=command)
         return test
 
@@ -82,9 +84,8 @@ class Ending:
 
         self.write(report)  # An extra run may crash this process.
         failing = [test for test in report.tests if (test.file, test.name) in wanted]
-        done = {
-            (t.file, t.name): t for t in _extra_runs.diagnose_all(failing, subject_of, progress)
-        }
+        diagnosed = _extra_runs.diagnose_all(failing, subject_of, self.commands, progress)
+        done = {(test.file, test.name): test for test in diagnosed}
         tests = [done.get((test.file, test.name), test) for test in report.tests]
         return dataclasses.replace(report, tests=tests, notes=[*report.notes, *STATE.take_notes()])
 
@@ -112,6 +113,15 @@ def kind_of(error: BaseException) -> str | None:
     if not place and _outcome.kind_of(error) == "failure" and "Unexpected success" in str(error):
         return None
     return _error_kind.of(type(error).__name__, place)
+
+
+def message_of(error: BaseException) -> str:
+    """Returns the type and the first words of an exception."""
+    words = _record.first_words(str(_stacks.printable(error)))
+    if _outcome.FROM_WORKERS in vars(error):  # It starts with the ranks, and the type there.
+        return words
+    name = type(error).__name__
+    return f"{name}: {words}" if words else _error_kind.of(name, _outcome.place_of(error))
 
 
 def facts_of(run: CaseRun) -> dict[str, Any]:

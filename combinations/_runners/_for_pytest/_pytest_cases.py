@@ -32,11 +32,22 @@ _CASE = pytest.StashKey[Case]()
 def own_labels(item: pytest.Item, test: Labels) -> dict[str, str]:
     """Returns the labels of pytest's own parameters, which are axes too."""
     params = getattr(getattr(item, "callspec", None), "params", {})
-    return {k: test.axes[k].label(value) for k, value in params.items() if k != CASE_PARAMETER}
+    # A plugin that repeats a test, such as pytest-repeat, counts in a parameter named `__...`.
+    keys = (key for key in params if key != CASE_PARAMETER and not key.startswith("__"))
+    return {key: test.axes[key].label(params[key]) for key in keys}
 
 
 def class_names(item: pytest.Item) -> list[str]:
     return [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+
+
+class _CasesOfMethod(pytest.Collector):
+    """Lets the name of a generated method stand for its cases, as in `t.py::T::test_one`."""
+
+    cases: list[pytest.Item | pytest.Collector]
+
+    def collect(self) -> list[pytest.Item | pytest.Collector]:
+        return self.cases
 
 
 class Cases:
@@ -47,9 +58,34 @@ class Cases:
         folder = str(config.invocation_params.dir)
         self._file = functools.cache(lambda path: _rerun.relative(path, folder))
         self._last_run: CaseRun | None = None
+        self._sizes = functools.cache(_sizes_of_tests)
 
     def observe(self, run: CaseRun) -> None:
         self._last_run = run
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Class):
+            parts = (arg.split("::") for arg in self._config.args)
+            asked = {each[-1] for each in parts if each[-2:-1] == [collector.name]}
+            for name in sorted(asked - {node.name.partition("[")[0] for node in report.result}):
+                whole = _CasesOfMethod.from_parent(collector, name=name)
+                whole.cases = [n for n in report.result if _test_name(n) == name]
+                if moved := {node for node in whole.cases if node.name not in asked}:
+                    report.result[:] = [*(n for n in report.result if n not in moved), whole]
+        return report
+
+    def pytest_exception_interact(
+        self, call: pytest.CallInfo[object], report: pytest.CollectReport | pytest.TestReport
+    ) -> None:
+        if isinstance(report, pytest.CollectReport) and call.excinfo:
+            error = call.excinfo.value
+            if isinstance(error, pytest.Collector.CollectError):
+                error = error.__cause__ or error
+            vars(report)["combination_message"] = _ending.message_of(error)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
@@ -98,6 +134,8 @@ class Cases:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if report.failed and call.excinfo:
+            vars(report)["combination_message"] = _ending.message_of(call.excinfo.value)
         if _CASE in item.stash:
             case = item.stash.get(CASE_TO_RUN, item.stash[_CASE])
             run, self._last_run = self._last_run, None
@@ -120,9 +158,8 @@ class Cases:
             "classes": class_names(item),
             "test": case.test.name,
             "name": item.name,
-            "is_function": item.originalname == case.test.name,
             "position": test.positions[item.stash[_CASE]],
-            "matrix_size": len(test.cases),
+            "matrix_size": self._sizes(item.parent)[case.test.name],
             "has_unlisted": bool(case.row.origins),
             "values": {**test.of(case), **own_labels(item, test)},
             "variables": _unlisted.variables(case, test),
@@ -131,6 +168,16 @@ class Cases:
     def pytest_sessionfinish(self) -> None:
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[NOTES] = STATE.take_notes()
+
+
+def _test_name(node: object) -> str | None:
+    case = _pytest_items.case_of(node) if isinstance(node, pytest.Function) else None
+    return case.test.name if case else None
+
+
+def _sizes_of_tests(parent: pytest.Collector) -> collections.Counter[str | None]:
+    """Counts the items of each generated test: its cases, times pytest's own parameters."""
+    return collections.Counter(map(_test_name, parent.stash[_pytest_items.COLLECTED]))
 
 
 def _candidates(

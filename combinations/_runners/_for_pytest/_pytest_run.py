@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import pytest
@@ -13,6 +13,9 @@ from combinations._report._record import CaseRecord, Event, OutcomeName, Report,
 from combinations._run._state import STATE
 from combinations._runners import _ending
 from combinations._runners._for_pytest import _pytest_cases
+
+# All of pytest's arguments, and those that it did not know before it had read any conftest.
+EARLY_ARGUMENTS = pytest.StashKey[tuple[Sequence[str], Sequence[str]]]()
 
 # An xdist worker, if any, and the id of an item.
 _ItemKey = tuple[Any, str]
@@ -70,7 +73,7 @@ class Outcomes:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._other_events.append(_record.event("error", report.nodeid, report.longreprtext))
+            self._other_events.append(_failure("error", report.nodeid, report))
 
     @pytest.hookimpl(trylast=True)  # By then pytest has failed a test for its subtests.
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -120,19 +123,9 @@ class Outcomes:
         )
         self._tests.append(TestRecord(file, name, [case], matrix_size=about["matrix_size"]))
 
-    def _command(self, node: Sequence[str], variables: Mapping[str, str], *more: str) -> str:
-        """Returns a command, with the arguments without which pytest might not import the node."""
-        given = self._config.option
-        arguments = [
-            *([f"--import-mode={given.importmode}"] if given.importmode != "prepend" else []),
-            *(["-c", given.inifilename] if given.inifilename else []),
-            *([f"--rootdir={given.rootdir}"] if given.rootdir else []),
-            *(word for setting in given.override_ini or () for word in ("-o", setting)),
-            *(word for plugin in given.plugins for word in ("-p", plugin)),
-        ]
-        return self._ending.commands.python(
-            "-m", "pytest", *arguments, "::".join(node), *more, variables=variables
-        )
+    def _command(self, node: Sequence[str], variables: Mapping[str, str]) -> str:
+        arguments = [*_arguments_to_carry(self._config), "::".join(node)]
+        return self._ending.commands.python("-m", "pytest", *arguments, variables=variables)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         codes, given = pytest.ExitCode, self._config.option
@@ -157,11 +150,7 @@ class Outcomes:
         about = self._first_failures.get((test.file, test.name))
         if about is None:
             return test
-        node = [test.file, *about["classes"]]
-        if about["is_function"]:
-            command = self._command([*node, about["test"]], _ending.DIAGNOSE_ON)
-        else:  # Each case is a method of its own, whose name starts with the test's.
-            command = self._command(node, _ending.DIAGNOSE_ON, "-k", f"{about['test']}_")
+        command = self._command([test.file, *about["classes"], about["test"]], _ending.DIAGNOSE_ON)
         return self._ending.offer_diagnosis(test, command, about["has_unlisted"])
 
     def _diagnose(self, session: pytest.Session, report: Report) -> Report:
@@ -184,8 +173,44 @@ class Outcomes:
             terminalreporter.write_line(line)
 
 
+def _arguments_to_carry(config: pytest.Config) -> Iterator[str]:
+    """Yields the arguments without which a case might not be found, or might end otherwise."""
+    given = config.option
+    if given.importmode != "prepend":
+        yield f"--import-mode={given.importmode}"
+    if given.rootdir:
+        yield f"--rootdir={given.rootdir}"
+    for flag, values in (
+        ("-c", [given.inifilename]),
+        ("-o", given.override_ini),
+        ("-p", given.plugins),
+        ("-W", vars(given).get("pythonwarnings")),
+    ):
+        for value in filter(None, values or ()):
+            yield from (flag, value)
+    # The name of a repeated case has its count in it.
+    if hasattr(given, "repeat_scope") and given.count > 1:
+        yield f"--count={given.count}"
+    if vars(given).get("flake_finder_enable"):
+        yield from ("--flake-finder", f"--flake-runs={given.flake_runs}")
+    arguments, unknown = config.stash.get(EARLY_ARGUMENTS, ((), ()))
+    is_carried = False
+    for each in arguments:  # Each option of a conftest, with its values.
+        is_carried = each in unknown if each.startswith("-") else is_carried
+        if is_carried and each not in config.args:
+            yield each
+
+
 def _is_subtest(report: pytest.TestReport) -> bool:
     return hasattr(report, "context")
+
+
+def _failure(
+    outcome: OutcomeName, where: str, report: pytest.TestReport | pytest.CollectReport
+) -> Event:
+    # With no exception, as when a plugin fails a test or xdist loses a worker, the text is plain.
+    message = vars(report).get("combination_message") or _record.first_words(str(report.longrepr))
+    return _record.event(outcome, where, report.longreprtext, message)
 
 
 def _event(report: pytest.TestReport) -> Event | None:
@@ -196,7 +221,7 @@ def _event(report: pytest.TestReport) -> Event | None:
     outcome: OutcomeName
     if report.failed:
         outcome = "error" if report.when in ("setup", "teardown") else "failed"
-        return _record.event(outcome, where, report.longreprtext)
+        return _failure(outcome, where, report)
     if hasattr(report, "wasxfail"):
         outcome = "expected_failure" if report.skipped else "unexpected_success"
         return _record.event(outcome, where, report.longreprtext or str(report.wasxfail or ""))

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -95,7 +96,7 @@ class Results:
             if key not in tests:
                 tests[key] = self._test_record(*key)
             tests[key].cases.append(self._case_record(result))
-        # Classes that one factory made share a name and so a record, but not their outcomes.
+        # Classes that a factory made for `load_tests` share a name, but not their outcomes.
         uses = collections.Counter((test.file, test.name) for test in tests.values())
         records = [
             self._offer_diagnosis(*key, test) if uses[test.file, test.name] == 1 else test
@@ -115,7 +116,7 @@ class Results:
     def _test_record(self, owner: type, name: str) -> TestRecord:
         file = _rerun.file_of(owner, self._ending.folder)
         size = len(self._tests.labels(owner)[name].cases)
-        return TestRecord(file, f"{owner.__name__}.{name}", [], matrix_size=size)
+        return TestRecord(file, f"{_name_of(owner)}.{name}", [], matrix_size=size)
 
     def _case_record(self, result: CaseResult) -> CaseRecord:
         case, facts = result.case, result.facts or {}
@@ -136,3 +137,11 @@ class Results:
             error=result.error,
             **_ending.fields_of(facts),
         )
+
+
+def _name_of(owner: type) -> str:
+    """Returns its module's name for a class, which tells apart those that one factory made."""
+    held: dict[str, object] = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    if held.get(owner.__name__) is owner:
+        return owner.__name__
+    return next((name for name, value in held.items() if value is owner), owner.__name__)

@@ -188,18 +188,19 @@ class Listener:
             self._on_exception("failed" if failed else "error", subtest, err)
 
     def _on_exception(self, outcome: OutcomeName, test: Any, err: Any) -> None:
-        running = self._add(outcome, test, "".join(_stacks.printable(err[1]).format()))
+        text = "".join(_stacks.printable(err[1]).format())
+        running = self._add(outcome, test, text, _ending.message_of(err[1]))
         if running and outcome in _record.FAILURES:
             running.error = running.error or _ending.kind_of(err[1])
 
-    def _add(self, outcome: OutcomeName, test: Any, text: str) -> CaseResult | None:
+    def _add(self, outcome: OutcomeName, test: Any, *texts: str) -> CaseResult | None:
         """Records an event. Returns the result of the case that it belongs to, if any."""
         whole = test if id(test) in self._running else getattr(test, "test_case", test)
         if running := self._running.get(id(whole)):
             where = "" if test is whole else f"subTest{test.id().removeprefix(whole.id())}"
-            running.events += (_record.event(outcome, where, text),)
+            running.events += (_record.event(outcome, where, *texts),)
         elif outcome in _record.BAD or not isinstance(test, unittest.TestCase):
-            self._results.add_outside(_record.event(outcome, test.id(), text))
+            self._results.add_outside(_record.event(outcome, test.id(), *texts))
         return running
 
     def _finish(self) -> None:

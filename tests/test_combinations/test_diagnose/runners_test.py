@@ -154,6 +154,31 @@ class RunnersTest(parameterized.TestCase):
         self.assertNotEmpty(test["causes"], output)
         self.assertIsNone(test["diagnose"])
 
+    @parameterized.parameters("absltest", "pytest")
+    def test_a_cache_that_lacks_a_key_is_said_to_depend_on_order(self, runner):
+        source = """
+cache = {}
+
+class Case(parameterized.TestCase):
+    @generate(combine(dtype=["f16", "f32"], size=[1, 2]))
+    def test_cached(self, dtype, size):
+        assert cache.setdefault(dtype, size) == size
+
+if __name__ == "__main__":
+    absltest.main()
+"""
+        (self.folder / user_runs.FILE).write_text(HEAD + source)
+        # The process that runs one case alone must neither diagnose nor write these files.
+        options = "--combinations-diagnose --combinations-report=r.json --junitxml=r.xml"
+        (self.folder / "pytest.ini").write_text(f"[pytest]\naddopts = {options}")
+        env = {"COMBINATIONS_DIAGNOSE": "1", "COMBINATIONS_REPORT": "r.json"}
+        env["XML_OUTPUT_FILE"] = str(self.folder / "r.xml")
+        done = user_runs.python(user_runs.RUNNERS[runner], self.folder, env)
+        self.assertIn("test_cached: it depends on order, so no cause is stated", done.output)
+        self.assertIn("\n    dtype=f16, size=2: failed with AssertionError at ", done.output)
+        self.assertEqual(self.report()["test_cached"]["causes"], [])
+        self.assertEqual((self.folder / "r.xml").read_text().count("<testcase "), 4)
+
     def test_the_last_failures_alone_are_enough_to_start_from(self):
         (self.folder / user_runs.FILE).write_text(HEAD + FUNCTION)
         user_runs.python(["-m", "pytest"], self.folder)

@@ -6,16 +6,19 @@ import random
 from absl.testing import absltest, parameterized
 
 from combinations import cover, sample
-from combinations._report import _causes
-from combinations._report._explanation import explain
+from combinations._report import _causes, _explanation
 from tests.test_combinations.test_report.records import case, cases, product
 
 KERNEL = product(dtype=["f16", "f32", "f64"], fused=[False, True], rank=[1, 2, 3, 4], pad="abc")
 
 
+def explain(own):
+    return _explanation.explain(own).line
+
+
 class WordsTest(parameterized.TestCase):
     @parameterized.parameters(
-        (lambda **_: False, None),
+        (lambda **_: False, ""),
         (lambda **_: True, "72 cases failed and none passed, so no value stands out"),
         (lambda rank, **_: rank == 3, "all 18 failures have rank=3"),
         (
@@ -76,7 +79,13 @@ class WordsTest(parameterized.TestCase):
 
     def test_the_same_values_pass_and_fail(self):
         both = [case({"x": 1}), case({"x": 1}, "failed"), case({"x": 2})]
-        self.assertStartsWith(explain(both), "no small set")
+        flaky = "flaky, 1 of 2 runs failed (x=1)"
+        self.assertEqual(explain(both), flaky)
+        both += [case({"x": 3}, "failed")] * 2
+        self.assertEqual(explain(both), f"{flaky}; of the rest, both failures have x=3")
+
+    def test_two_rows_that_only_look_alike_are_not_flaky(self):
+        self.assertNotIn("flaky", explain([case({"x": 1}), case({"x": 1}, "failed", position=1)]))
 
     def test_parity_has_no_explanation(self):
         rows = product(a=[0, 1], b=[0, 1], c=[0, 1])

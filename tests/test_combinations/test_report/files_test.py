@@ -67,6 +67,10 @@ class FormatTest(parameterized.TestCase):
             test.update(causes=[], extra_runs=0, diagnosis=[], diagnose=None, matrix_size=0)
             for case in test["cases"]:
                 case.update(compared=[], own_reference=False, error=None, modules=[])
+                for event in case["events"]:
+                    event.update(message="")
+        for event in expected["events"]:
+            event.update(message="")
         self.assertEqual(json.loads(_record.to_json(report)), expected)
         self.assertIn("the only failure has strategy=Mirrored2GPUs", _page.render([report]))
 
@@ -155,6 +159,8 @@ class WriteTest(FolderTest):
         )
         (outside,) = report.events
         self.assertEndsWith(outside.where, "test_ordinary")
+        self.assertStartsWith(test.cases[2].events[0].message, "AssertionError: '1' == '1' : no ")
+        self.assertRegex(outside.message, r"^AssertionError(: assert False| at user_test.py:\d+)$")
 
     def test_a_run_in_which_no_case_starts_still_replaces_the_old_report(self):
         (self.folder / "r.json").write_text(SAMPLE)

@@ -1,5 +1,7 @@
 """The page works in a real browser, with real keys and a real mouse."""
 
+# ruff: noqa: RUF001
+
 import dataclasses
 import enum
 import pathlib
@@ -11,7 +13,15 @@ from absl.testing import absltest, parameterized
 from combinations import NamedObject, combine, cover
 from combinations._matrix import _labels, _select
 from combinations._report import _record
-from combinations._report._record import WORST_FIRST, Compared, Event, Report, Shard, TestRecord
+from combinations._report._record import (
+    WORST_FIRST,
+    Compared,
+    Event,
+    ModuleDifference,
+    Report,
+    Shard,
+    TestRecord,
+)
 from tests import user_runs
 from tests.test_combinations.test_report import browser, records
 from tests.test_combinations.test_report.records import case, cases, product
@@ -53,6 +63,24 @@ class Data(parameterized.TestCase):
         pass
 
 absltest.main()
+"""
+WORKERS = """
+import numpy as np
+from combinations import combine, generate, process_index
+
+@generate(combine(num_workers=[0, 2]))
+def test_chained():
+    try:
+        {}["handled"]
+    except KeyError:
+        raise ValueError(f"no shard {process_index()}")
+
+@generate(combine(num_workers=2))
+def test_close():
+    np.testing.assert_allclose([1.0], [1.0 + process_index()])
+
+def test_ordinary():
+    np.testing.assert_allclose([1.0], [2.0])
 """
 
 
@@ -121,6 +149,38 @@ class PageTest(browser.BrowserTest):
         self.assertEqual(self.each(".chosen", "e.title"), ["passed: size=555, x=3"])
         self.tab.click("#only-failures")
         self.assertEqual(self.titles(), ["size=987, x=3"])
+
+    def test_a_late_case_that_is_open_adds_only_its_own_row(self):
+        self.show(records.report({"test": cases(product(size=range(10_000)), lambda size: False)}))
+        self.tab.goto(f"{self.tab.url}#case=user_test.py::test_9999")
+        self.assertEqual(self.is_in_view(".chosen"), [True])
+        self.tab.click("#filter")
+        for key in "test":
+            self.press(key)
+            self.assertLen(self.each(".cell", "1"), 101)
+        self.assertEqual(self.each(".chosen", "e.title"), ["passed: size=9999"])
+        self.tab.goto(self.tab.url.replace("9999", "150"))
+        self.tab.click("#tests .more")
+        self.assertEqual(self.titles(), [f"size={n}" for n in (9999, *range(200))])
+
+    def test_resizing_keeps_the_focus_and_what_is_open(self):
+        rows = product(size=range(150), x=range(4))
+        own = cases(rows, lambda size, x: size == 0)
+        self.show(
+            with_tests(TestRecord("a.py", "a", own), TestRecord("a.py", "b", own, diagnose="x"))
+        )
+        self.tab.click(".diagnosis summary")
+        self.tab.click(".test > summary")
+        self.tab.click(".test[open] .more")
+        self.tab.click('.test[open] [title="passed: size=140, x=3"]')
+        self.press("Escape")
+        for width, columns in ((390, 0), (1280, 4)):
+            self.tab.set_viewport_size({"width": width, "height": 800})
+            heads = "document.querySelectorAll('.test[open] th[scope=col]:not(.key)').length"
+            self.tab.wait_for_function(f"() => {heads} === {columns}")
+            self.assertEqual(self.focused(), "passed: size=140, x=3")
+            self.assertEqual(self.each(".test, .diagnosis", "e.open"), [False, True, True])
+        self.assertLen(self.each(".test[open] .cell", "1"), len(rows))
 
     def test_of_many_tests_the_failing_come_first_and_the_rest_open_on_a_click(self):
         rows = product(x=range(10))
@@ -298,6 +358,7 @@ class PageTest(browser.BrowserTest):
                 "x=y",
             ),
             *((1, 2), [1, "a"], {"k": 1, "l": 2}, "long " * 30, list(range(60)), Colour.RED),
+            *("/data" * 30 + "/first.pt", "/data" * 30 + "/last.pt"),
             *(np.float32, np.dtype("int8"), len, Model("small"), NamedObject("Two Words", 0)),
             *(object(), object()),
         ]
@@ -308,7 +369,8 @@ class PageTest(browser.BrowserTest):
         self.show(records.report({"test": cases(map(labels.of, labels.cases), lambda **_: False)}))
         spellings = [
             *labels.axes["the_key"].values,
-            *labels.axes["the_key"].long_forms,
+            *(form for form in labels.axes["the_key"].long_forms if "/data" not in form),
+            "/data" * 30 + "/last.pt",
             *("1e-3", "true", '"1"', "'A'", "(1,2)", "a,b", "a or -2", "twowords", "red", "small"),
             *("np.float32", "numpy.float32", "FLOAT32", "builtins.len", str(list(range(60)))),
         ]
@@ -367,11 +429,11 @@ class PageTest(browser.BrowserTest):
 
     def test_the_plot_puts_each_error_on_its_side_of_its_tolerance(self):
         errors = [0.0, 1e-9, 1e-3, 5.0, None]
-        compared = [Compared(f"v{n}", error, 1e-6) for n, error in enumerate(errors)]
+        compared = [Compared(f"v{n}", error, 1e-6, 2.5e-7) for n, error in enumerate(errors)]
         exact = [Compared("count", 0.0, 0.0)]
         own = [
             case({"x": 1}, "failed", compared=compared),
-            case({"x": 2}, "error", 1, compared=exact),
+            case({"x": 2}, position=1, compared=exact),
         ]
         self.show(records.report({"test": own}))
         self.tab.click(".cell.failed")
@@ -379,12 +441,58 @@ class PageTest(browser.BrowserTest):
         lefts, tops = zip(*self.each(".within, .beyond", middle), strict=True)
         ((_, limit),) = self.each(".tolerance", middle)
         self.assertEqual(list(lefts), sorted(set(lefts)))
-        heights = [*tops[:2], limit, *tops[2:]]
+        ((_, floor),) = self.each(".floor", middle)
+        heights = [*tops[:2], floor, limit, *tops[2:]]
         self.assertEqual(heights, sorted(set(heights), reverse=True))
         self.assertLen(self.each(".beyond", "1"), 3)
-        self.assertIn("v2: error 1.0e-3, tolerance 1.0e-6", self.each("figcaption")[0])
-        self.tab.click(".cell.error")
+        self.assertEqual(self.each(".first td"), ["◆ v2", "1.0e-3", "1.0e-6", "2.5e-7", "4000×"])
+        self.tab.click(".cell.passed")
         self.assertEqual(self.each("svg [transform]", "e.getAttribute('class')"), ["within"])
+
+    @parameterized.parameters(390, 1280)
+    def test_hundreds_of_modules_are_in_order_and_the_first_to_differ_is_in_view(self, width):
+        ratios = [0.0, *[0.5] * 399, 44.0, *[9.0] * 198, None]
+        modules = [
+            ModuleDifference(f"layers.{n % 300}", "Linear", phase, ratio, n == 400)
+            for n, ratio in enumerate(ratios)
+            for phase in ["forward" if n < 300 else "backward"]
+        ]
+        unblamed = [dataclasses.replace(modules[0], name="")]
+        own = [case({"x": 1}, "failed", modules=modules), case({"x": 2}, "error", modules=unblamed)]
+        self.show(records.report({"test": own}), width=width)
+        self.tab.click(".cell.failed")
+        finding = "First differs in layers.100 (Linear), in its backward pass."
+        self.assertEqual(self.each("#modules > p"), [finding])
+        self.assertEqual(self.each("#modules tbody th"), ["forward", "backward"])
+        shown = self.each("#modules td:last-child", "e.textContent")
+        self.assertEqual(shown, ["n/a" if each is None else f"{each:g}×" for each in ratios])
+        places = self.each(".module", "(m => [m.e, m.f])(e.transform.baseVal[0].matrix)")
+        lefts, tops = zip(*places, strict=True)
+        self.assertEqual(list(lefts), sorted(set(lefts)))
+        heights = [tops[n] for n in (599, 400, 401, 1, 0)]
+        self.assertEqual(heights, sorted(set(heights)))
+        marked = self.each(".beyond", "(m => [m.e, m.f])(e.transform.baseVal[0].matrix)")
+        self.assertEqual(marked, [places[400]])
+        self.each(".rows", "e.scrollIntoView()")
+        self.assertEqual(self.each(".first td")[0], "◆ layers.100 Linear")
+        self.assertEqual(self.is_in_view(".first"), [True])
+        self.tab.click("#modules svg", position={"x": 1, "y": 50})
+        self.assertEqual(self.each(".pointed td")[0], "layers.0 Linear")
+        self.each(".rows", "e.scrollIntoView()")
+        self.assertEqual(self.is_in_view(".pointed, .first"), [True, False])
+        self.press("Escape")
+        self.tab.click(".cell.error")
+        self.assertEqual(self.each("#modules > p, .first"), ["No module is blamed."])
+
+    def test_tests_that_fail_with_one_error_are_one_entry(self):
+        own = [case({"x": 1}, "failed", error="OSError at a.py:1")]
+        self.show(records.report({f"test_{n}": own for n in range(36)}))
+        self.assertEqual(
+            self.each(".reason"),
+            ["36 cases failed and none passed, with one error: OSError at a.py:1"],
+        )
+        self.tab.get_by_role("link", name="test_35").click()
+        self.assertEqual(self.each(".test h2"), ["test_35"])
 
     def test_skips_name_their_tests(self):
         def skipped(count):
@@ -395,7 +503,7 @@ class PageTest(browser.BrowserTest):
         self.show(records.report(tests, events=events))
         self.assertEqual(
             [" ".join(text.split()) for text in self.each(".skip")],
-            ["3 × No GPU. A.test (2) B.test (1)", "1 × No data. C.test"],  # noqa: RUF001
+            ["3 × No GPU. A.test (2) B.test (1)", "1 × No data. C.test"],
         )
 
     # Whole reports.
@@ -418,6 +526,32 @@ class PageTest(browser.BrowserTest):
         self.tab.click(".cell.failed")
         self.assertEndsWith(self.each("#detail .event pre")[0], "1 == 1 : red")
 
+    def test_a_real_run_of_pytest_with_workers_shows_the_errors_that_failed_it(self):
+        (self.folder / "user_test.py").write_text(WORKERS)
+        (self.folder / "broken_test.py").write_text("import absent_module")
+        args = ["--combinations-report=r.html", "--continue-on-collection-errors"]
+        user_runs.python(["-m", "pytest", "-p", "xdist", "-n", "1", *args], self.folder)
+        self.open(self.folder / "r.html")
+        not_close = "AssertionError: Not equal to tolerance rtol=1e-07, atol=0"
+        self.assertEqual(
+            self.each(".message, .failure summary code"),
+            [
+                "ValueError: no shard 0",
+                f"worker-1: {not_close}",
+                "ModuleNotFoundError: No module named 'absent_module'",
+                not_close,
+            ],
+        )
+        self.tab.click('[title="failed: num_workers=2"]')
+        self.assertRegex(self.each("#detail .message")[0], r"^worker-\d: ValueError: no shard \d$")
+
+    def test_the_title_counts_a_failure_outside_the_cases(self):
+        events = [Event("failed", "test_ordinary", "")]
+        self.show(records.report({"test": [case({"x": 1})]}, events=events))
+        self.assertEqual(
+            self.tab.title(), "✗ Failed. 1 case: 1 passed. Outside these cases: 1 failed."
+        )
+
     def test_only_the_tests_that_lack_cases_are_marked(self):
         own = cases(product(x=range(3)), lambda x: False)
         tests = [TestRecord("a.py", f"test_{n}", own, matrix_size=n) for n in (3, 5)]
@@ -428,6 +562,7 @@ class PageTest(browser.BrowserTest):
         ):
             self.show(with_tests(*tests, **fields))
             self.assertEqual(self.each(".lack"), marks)
+            self.assertEqual(self.each(".test > summary .sign"), ["✓", "…"])
 
     def test_an_error_of_a_class_is_not_put_on_its_namesake_in_another_file(self):
         tests = [TestRecord(file, "Data.test", []) for file in ("pkg/a_test.py", "pkg/ba_test.py")]
@@ -444,6 +579,14 @@ class PageTest(browser.BrowserTest):
         self.assertEqual(self.each(".lack"), ["may lack cases"] * 2)
         self.tab.click(".cell.failed")
         self.assertIn("AssertionError: 1 != 2", self.each("#detail")[0])
+
+    def test_a_report_that_the_first_release_wrote_under_pytest(self):
+        path = pathlib.Path(__file__).with_name("earlier_release.json")
+        self.show(_record.from_json(path.read_text()))
+        self.assertEqual(self.each(".reason a"), ["any values", "scale=2"])
+        self.assertEqual(self.each(".message")[0], "AssertionError at model_test.py:18")
+        self.tab.click('[title="failed: scale=2"]')
+        self.assertEqual(self.each(".first td"), ["◆ grads", "1.0e+0", "9.1e-13"])
 
     def test_only_a_whole_green_run_reads_as_passed(self):
         green = {"A.test": [case({"x": 1})]}
@@ -462,8 +605,9 @@ class PageTest(browser.BrowserTest):
 
     @parameterized.parameters(*AWKWARD_TEXTS)
     def test_text_stays_text_wherever_it_is(self, text):
-        events = [Event("failed", text, text)]
+        events = [Event("failed", text, text, text)]
         fields = {"name": text, "events": events, "backend": text, "rerun": text}
+        fields["modules"] = [ModuleDifference(text, text, text, 1.0, True)]
         own = [
             case({text: text}, "failed", compared=[Compared(text, 1, 0)], **fields),
             case({text: "other"}, position=1),
@@ -477,7 +621,7 @@ class PageTest(browser.BrowserTest):
         self.assertEqual(self.each("dt, dd", "e.textContent")[:2], [text] * 2)
         self.assertEqual(self.each(".test h2", "e.textContent"), [text])
         self.assertEqual(self.each("script, img", "e.tagName"), ["SCRIPT"] * 2)
-        self.assertStartsWith(self.tab.title(), "3 cases")
+        self.assertStartsWith(self.tab.title(), "✗ Failed. 3 cases")
 
 
 if __name__ == "__main__":

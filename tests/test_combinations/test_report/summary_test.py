@@ -218,6 +218,65 @@ class Case(parameterized.TestCase):
         self.assertIn("the only failure has fails=always", done.output)
         self.assertNotIn("Outside these cases", done.output)
 
+    def test_under_pytest_repeat_a_test_is_flaky_and_the_count_is_no_cause(self):
+        frameworks.check_installed("pytest_repeat")
+        source = f"""{HEAD}
+import itertools
+calls = itertools.count()
+
+@generate(combine(x=[1, 2]))
+def test_flaky(x): assert next(calls) % 4 < 2
+
+@generate(combine(x=[1, 2]))
+def test_broken(x): assert x == 1
+"""
+        args = ["-p", "repeat", "--count", "4", "--combinations-diagnose"]
+        output = user_runs.run(source, "pytest", args).output
+        self.assertIn("\n  test_flaky: flaky, 4 of 8 runs failed (2 cases)\n", output)
+        self.assertNotIn("step_number", line(output, "test_") + line(output, "x="))
+        # The last sign is of the cause's own command, which found the case and saw it fail.
+        self.assertRegex(output, r"test_broken, in at most 200 extra runs: F+\.F\n")
+        self.assertRegex(output, r"\n    x=2: AssertionError.*\n.* --count=4 ")
+
+    def test_tests_that_fail_with_one_error_share_a_line(self):
+        def own(errors, message):
+            events = [records.Event("failed", "", "", message)]
+            return [
+                records.case({"x": x}, "failed", x, error=error, events=events)
+                if error
+                else records.case({"x": x}, position=x)
+                for x, error in enumerate(errors)
+            ]
+
+        tests = {
+            **{f"a{n}": own([f"OSError at a.py:{n}"] * 2, "OSError: no data") for n in range(36)},
+            **{f"b{n}": own([None, "KeyError at b.py:1"], f"KeyError: {n}") for n in range(3)},
+            **{f"c{n}": own([None, "AssertionError"], f"AssertionError: {n}") for n in range(3)},
+            "d": own(["KeyError at b.py:1", None], "KeyError: 0"),
+        }
+        self.assertEqual(
+            [each.strip() for each in _summary.lines(records.report(tests))[1:]],
+            [
+                "36 tests (a0, a1 and 34 more): 72 cases failed and none passed, "
+                "with one error: OSError: no data",
+                "3 tests (b0, b1 and 1 more): all 3 failures have x=1, "
+                "with one error: KeyError at b.py:1",
+                *(f"c{n}: the only failure has x=1" for n in range(3)),
+                "d: the only failure has x=0",
+            ],
+        )
+
+    def test_classes_that_one_factory_made_are_told_apart(self):
+        source = f"""{HEAD}
+def make(limit):
+    class Case(parameterized.TestCase):
+        @generate(combine(x=[1, 2]))
+        def test(self, x): assert x < limit
+    return Case
+Strict, Loose = make(2), make(3)
+{MAIN}"""
+        self.assertIn("\n  Strict.test: the only failure has x=2\n", user_runs.run(source).output)
+
     @parameterized.parameters("absltest", "xdist")
     def test_a_note_reaches_the_summary_of_a_green_run_once(self, runner):
         source = f"""{HEAD}
@@ -288,6 +347,44 @@ class RerunTest(parameterized.TestCase):
         self.assertEqual(done.returncode, 1, done)
         failing = [each for each in first if "xe9" in each]
         self.assertEqual((folder / "ran").read_text().splitlines(), failing, command)
+
+    def test_the_command_has_the_options_that_a_conftest_added(self):
+        conftest = """
+            def pytest_addoption(parser):
+                parser.addoption("--device")
+                parser.addoption("--slow", action="store_true")
+        """
+        source = f"{HEAD}@generate(combine(x=1))\ndef test(x): assert 0"
+        args = ["--device", "cuda", "--tb", "no", "-W", "error", "--slow", user_runs.FILE]
+        output = user_runs.run(source, "pytest", args, files={"conftest.py": conftest}).output
+        self.assertIn(" -W error --device cuda --slow 'user_test.py::test[x_1]'\n", output)
+
+    @parameterized.parameters(
+        (["user_test.py", "Case.test_one"], ["Case 1", "Case 2"]),
+        (["-m", "unittest", "user_test.Child.test_one"], ["Child 1", "Child 2"]),
+        (["-m", "pytest", "-s", "user_test.py::Child::test_one"], ["Child 1", "Child 2"]),
+        (
+            ["-m", "pytest", "-s", "user_test.py::Case::test_one", "user_test.py::Case::test_two"],
+            ["Case 1", "Case 2", "two"],
+        ),
+    )
+    def test_the_name_of_a_generated_test_runs_its_cases(self, args, expected):
+        source = f"""{HEAD}
+class Case(parameterized.TestCase):
+    @generate(combine(x=[1, 2]))
+    def test_one(self, x): print(f"<<{{type(self).__name__}} {{x}}>>")
+
+    @generate(combine(x=[3]))
+    def test_one_more(self, x): print("<<more>>")
+
+    def test_two(self): print("<<two>>")
+
+class Child(Case): pass
+{MAIN}"""
+        with user_runs.temporary_folder() as folder:
+            (folder / user_runs.FILE).write_text(source)
+            done = user_runs.python(args, folder)
+        self.assertEqual((done.code, re.findall("<<(.*?)>>", done.output)), (0, expected))
 
     def test_under_bazel_the_filter_picks_one_failing_case(self):
         env = {"TEST_TARGET": "//a:b", "COMBINATIONS_SIMULATE": "1"}
