@@ -11,10 +11,17 @@ _MIN_JOINED = 3
 
 
 class Group(NamedTuple):
-    """Failing tests, and what their failures have in common. A diagnosed test has no words here."""
+    """Failing tests, and what their failures have in common.
+
+    Attributes:
+        tests: One test, or several that failed with one error.
+        explanation: The words for it. Empty for a diagnosed test.
+        is_only_a_count: Whether the words say no more than that no case passed.
+    """
 
     tests: list[TestRecord]
     explanation: str
+    is_only_a_count: bool = False
 
 
 class _Likeness(NamedTuple):
@@ -25,12 +32,11 @@ class _Likeness(NamedTuple):
 
 
 def grouped(tests: Sequence[TestRecord]) -> list[Group]:
-    failing = [test for test in tests if any(case.outcome in BAD for case in test.cases)]
-    described = list(map(_describe, failing))
+    described = [_describe(t) for t in tests if any(case.outcome in BAD for case in t.cases)]
     uses = collections.Counter(each for _, likenesses in described for each in likenesses)
     alike: dict[_Likeness | int, list[Group]] = collections.defaultdict(list)
-    for test, (line, likenesses) in zip(failing, described, strict=True):
-        alike[max(likenesses, key=uses.__getitem__, default=id(test))].append(Group([test], line))
+    for alone, likenesses in described:
+        alike[max(likenesses, key=uses.__getitem__, default=id(alone))].append(alone)
     groups = []
     for likeness, each in alike.items():
         if isinstance(likeness, _Likeness) and len(each) >= _MIN_JOINED:
@@ -40,23 +46,23 @@ def grouped(tests: Sequence[TestRecord]) -> list[Group]:
     return groups
 
 
-def _describe(test: TestRecord) -> tuple[str, list[_Likeness]]:
-    """Returns a test's own line, and the ways in which another test could be like it."""
-    if test.causes or test.diagnosis:  # Diagnosis has seen runs that the cases do not show.
-        return "", []
+def _describe(test: TestRecord) -> tuple[Group, list[_Likeness]]:
+    """Returns a test as a group of its own, and the ways in which another could be like it."""
+    if test.is_diagnosed:
+        return Group([test], ""), []
     found = _explanation.explain(test.cases)
     if surprises := _record.counts(
         c.outcome for c in test.cases if c.outcome == "unexpected_success"
     ):
-        return "; ".join(filter(None, [found.line, surprises])), []
+        return Group([test], "; ".join(filter(None, [found.line, surprises]))), []
+    alone = Group([test], found.line, is_only_a_count=found.cause == "")
     kind, *other_kinds = {case.error or "" for case in _failures(test)}
     if found.cause is None or other_kinds or not kind:
-        return found.line, []
+        return alone, []
     # One error may have a message for each topology, since that names the ranks.
-    likenesses = [_Likeness(found.cause, tuple(sorted({c.message for c in _failures(test)})))]
-    if " at " in kind:  # A type alone, as of any failed comparison, is not one error.
-        likenesses.append(_Likeness(found.cause, (kind,)))
-    return found.line, list(dict.fromkeys(likenesses))
+    errors = {tuple(sorted({case.message for case in _failures(test)})): None, (kind,): None}
+    # A type alone, as of any failed comparison or deadlock, is not one error.
+    return alone, [_Likeness(found.cause, e) for e in errors if e != (kind,) or " at " in kind]
 
 
 def _failures(test: TestRecord) -> list[CaseRecord]:

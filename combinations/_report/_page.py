@@ -14,7 +14,6 @@ import math
 import re
 import string
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from combinations._report import _candidates, _failures, _record, _shards, _summary
 from combinations._report._record import FAILURES, CaseRecord, Event, Report, TestRecord
@@ -68,8 +67,11 @@ def render(reports: Sequence[Report]) -> str:
         "notes": list(map(_plain, report.notes)),
         "tests": tests,
         "failures": [
-            {"tests": [places[id(test)] for test in alike], "explanation": _plain(explanation)}
-            for alike, explanation in _failures.grouped(report.tests)
+            {
+                "tests": [places[id(test)] for test in group.tests],
+                "explanation": "" if group.is_only_a_count else _plain(group.explanation),
+            }
+            for group in _failures.grouped(report.tests)
         ],
         "events": _events(outside),
     }
@@ -137,13 +139,11 @@ def _lack(test: TestRecord, is_partial: bool, is_selected: bool) -> str | None:
     return "may lack cases"
 
 
-def _test(test: TestRecord, is_large: bool) -> dict[str, Any]:
+def _test(test: TestRecord, is_large: bool) -> dict[str, object]:
     """Returns a test for the scripts. A case holds the index of its label on each axis."""
     keys = sorted({key for case in test.cases for key in case.values}, key=_natural_order)
     axes = {key: _indices(case.values.get(key) for case in test.cases) for key in keys}
-    # Diagnosis has seen runs that the cases do not show, so it has the last word.
-    is_diagnosed = bool(test.causes or test.diagnosis)
-    suspects, is_all = ([], True) if is_diagnosed else _candidates.find(test.cases)
+    suspects, is_all = ([], True) if test.is_diagnosed else _candidates.find(test.cases)
     return {
         "file": test.file,
         "name": test.name,
@@ -161,7 +161,7 @@ def _test(test: TestRecord, is_large: bool) -> dict[str, Any]:
 
 def _case(
     case: CaseRecord, axes: dict[str, dict[str | None, int]], is_large: bool
-) -> dict[str, Any]:
+) -> dict[str, object]:
     return {
         **_record.fields_of(case),
         "values": [indices[case.values.get(key)] for key, indices in axes.items()],

@@ -168,6 +168,11 @@ class TestRecord:
         """How many of its cases are here. One that ran several times counts once."""
         return len({(case.position, case.name) for case in self.cases})
 
+    @property
+    def is_diagnosed(self) -> bool:
+        """If so, diagnosis has the last word, since it has seen runs that the cases do not show."""
+        return bool(self.causes or self.diagnosis)
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Shard:
@@ -251,7 +256,7 @@ def _joined(parts: list[TestRecord]) -> TestRecord:
     )
 
 
-def fields_of(record: Any) -> dict[str, Any]:
+def fields_of(record: Report | TestRecord | CaseRecord) -> dict[str, object]:
     return {name: getattr(record, name) for name in record.__slots__}
 
 
@@ -277,9 +282,9 @@ def from_json(text: str | bytes) -> Report:
     return report
 
 
-def _read(kind: Any, data: Any, path: str) -> Any:
+def _read(kind: object, data: object, path: str) -> Any:
     """Returns `data` as the annotated type `kind`."""
-    if kind is float and type(data) in (int, float) and 0 <= data < math.inf:
+    if kind is float and (type(data) is int or type(data) is float) and 0 <= data < math.inf:
         return data
     if type(data) is kind is not float:
         return data
@@ -298,5 +303,5 @@ def _read(kind: Any, data: Any, path: str) -> Any:
     raise ValueError(f"It is damaged: {path} is missing, or of the wrong kind.")
 
 
-def _has_default(field: dataclasses.Field[Any]) -> bool:
+def _has_default(field: dataclasses.Field[object]) -> bool:
     return not (field.default is field.default_factory is dataclasses.MISSING)

@@ -69,28 +69,22 @@ class Commands:
     def of_method(
         self, owner: type, method: str, variables: Mapping[str, str] | None = None
     ) -> str:
-        """Returns the command for a case that absltest or unittest ran.
-
-        Args:
-            owner: The case's class.
-            method: The case's name.
-            variables: More environment variables, for this command alone.
-        """
-        return self._of_methods(owner, method, variables, is_prefix=False)
+        """Returns the command for one case that absltest or unittest ran."""
+        return self._of_methods(owner, method, "", variables)
 
     def of_test(self, owner: type, test_name: str, variables: Mapping[str, str]) -> str:
         """Returns the command for all the cases of a test that absltest or unittest ran."""
-        return self._of_methods(owner, f"{test_name}_", variables, is_prefix=True)
+        return self._of_methods(owner, test_name, "_*", variables)
 
     def _of_methods(
-        self, owner: type, method: str, variables: Mapping[str, str] | None, is_prefix: bool
+        self, owner: type, method: str, glob_suffix: str, variables: Mapping[str, str] | None
     ) -> str:
         module = sys.modules.get(owner.__module__)
         spec = getattr(module, "__spec__", None)
         name = f"{owner.__qualname__}.{method}"
         is_top_level = getattr(module, owner.__qualname__, None) is owner
-        by_name = is_top_level and "." not in method and not is_prefix
-        pattern = f"*.{glob.escape(name)}{'*' if is_prefix else ''}"
+        by_name = is_top_level and "." not in method
+        pattern = f"*.{glob.escape(name)}{glob_suffix}"
         if target := self.environment.get("TEST_TARGET"):  # Bazel's sandbox will be gone.
             variables = {**self._options, **(variables or {})}
             settings = [f"--test_env={name}={text}" for name, text in variables.items() if text]

@@ -98,7 +98,7 @@ def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
     if any(case.outcome in BAD for case in cases):
         from combinations._report import _failures  # A green run never pays for it.
 
-        for tests, explanation in _failures.grouped(report.tests):
+        for tests, explanation, _ in _failures.grouped(report.tests):
             line, *more = tests[0].diagnosis or [explanation]
             listed = _words.listed((names[test.file, test.name] for test in tests), most=2)
             yield f"{len(tests):,} tests ({listed}): {line}" if tests[1:] else f"{listed}: {line}"

@@ -84,7 +84,9 @@ function reasons(test, explanation) {
     return line(linkTo(test, isListed ? pairs : [], describe(pairs) || "any values"));
   };
   const { candidates, diagnosis } = test;
-  const message = test.cases.find(isBad)?.message;
+  const failure = test.cases.find(isBad);
+  const module = failure?.modules.find(({ is_first }) => is_first);
+  const messages = [failure?.message, module && firstDifference(module)].filter(Boolean);
   const [pairs] = candidates[0] ?? [];
   const isClear = candidates.length === 1 && explanation.endsWith(describe(pairs));
   return [
@@ -92,7 +94,7 @@ function reasons(test, explanation) {
     diagnosis.length && line(diagnosis[0]),
     test.causes.map(cause),
     explanation && line(isClear ? linkTo(test, pairs, explanation) : explanation),
-    message && make("p", { className: "message quiet" }, message),
+    messages.map((text) => make("p", { className: "message quiet" }, text)),
     candidates.length && !isClear && candidateList(test),
   ];
 }

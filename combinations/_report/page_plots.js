@@ -92,11 +92,14 @@ function linked(svg, caption, headings, rows) {
 const tableRow = (isFirst, ...cells) =>
   make("tr", { className: isFirst ? "first" : "" }, ...cells.map((each) => make("td", {}, each)));
 
+const moduleName = ({ name }) => name || "(the model)";
+const modulePlace = (each) =>
+  `${moduleName(each)} (${each.kind}), in its ${PHASES[each.phase] ?? each.phase}`;
+const firstDifference = (module) => `First differs in ${modulePlace(module)}.`;
+
 function modulesSection(modules) {
   const ratios = modules.map(({ ratio }) => ratio);
   const first = modules.findIndex(({ is_first }) => is_first);
-  const nameOf = ({ name }) => name || "(the model)";
-  const about = (each) => `${nameOf(each)} (${each.kind}), in its ${PHASES[each.phase] ?? each.phase}`;
   const startsPhase = (n) => modules[n].phase !== modules[n - 1]?.phase;
   const starts = [...modules.keys()].filter(startsPhase);
   const draw = ({ x, point, levels }) => [
@@ -108,8 +111,8 @@ function modulesSection(modules) {
       return hasRoom ? [line, name] : [line];
     }),
     levels("floor", Array(modules.length).fill(1)),
-    modules.map((each, n) => point(n, each.ratio, "module", `${about(each)}: ${times(each.ratio)}`)),
-    first < 0 ? [] : point(first, ratios[first], "beyond", about(modules[first])),
+    ratios.map((ratio, n) => point(n, ratio, "module", `${modulePlace(modules[n])}: ${times(ratio)}`)),
+    first < 0 ? [] : point(first, ratios[first], "beyond", modulePlace(modules[first])),
   ];
   const largest = ratios.reduce((a, b) => Math.max(a, b ?? 0), 100);
   const rows = modules.flatMap((each, n) => {
@@ -117,13 +120,13 @@ function modulesSection(modules) {
     const share = Math.log1p(each.ratio ?? 0) / Math.log1p(largest);
     meter.style.setProperty("--share", `${100 * share}%`);
     const kind = make("span", { className: "quiet" }, ` ${each.kind}`);
-    const name = [each.is_first && "◆ ", nameOf(each), kind];
+    const name = [each.is_first && "◆ ", moduleName(each), kind];
     const row = tableRow(each.is_first, name, meter, times(each.ratio));
     return startsPhase(n) ? [make("tr", {}, make("th", { colSpan: 3 }, each.phase)), row] : [row];
   });
   const svg = plot("Each module's error over its floor", modules.length, [1, ...ratios], draw);
   const caption = "Error over floor, in order of execution: ◆ first to differ, ┈ floor.";
-  const finding = first < 0 ? "No module is blamed." : `First differs in ${about(modules[first])}.`;
+  const finding = first < 0 ? "No module is blamed." : firstDifference(modules[first]);
   return make(
     "section",
     { id: "modules" },

@@ -462,7 +462,7 @@ class PageTest(browser.BrowserTest):
         self.show(records.report({"test": own}), width=width)
         self.tab.click(".cell.failed")
         finding = "First differs in layers.100 (Linear), in its backward pass."
-        self.assertEqual(self.each("#modules > p"), [finding])
+        self.assertEqual(self.each("#failures .message, #modules > p"), [finding] * 2)
         self.assertEqual(self.each("#modules tbody th"), ["forward", "backward"])
         shown = self.each("#modules td:last-child", "e.textContent")
         self.assertEqual(shown, ["n/a" if each is None else f"{each:g}×" for each in ratios])
@@ -542,6 +542,7 @@ class PageTest(browser.BrowserTest):
                 not_close,
             ],
         )
+        self.assertEmpty(self.each(".reason"))  # No case passed, which the counts say.
         self.tab.click('[title="failed: num_workers=2"]')
         self.assertRegex(self.each("#detail .message")[0], r"^worker-\d: ValueError: no shard \d$")
 

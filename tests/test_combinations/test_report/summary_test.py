@@ -253,6 +253,8 @@ def test_broken(x): assert x == 1
             **{f"b{n}": own([None, "KeyError at b.py:1"], f"KeyError: {n}") for n in range(3)},
             **{f"c{n}": own([None, "AssertionError"], f"AssertionError: {n}") for n in range(3)},
             "d": own(["KeyError at b.py:1", None], "KeyError: 0"),
+            # An earlier release stored no message, and gave a crash and a deadlock this one type.
+            **{f"e{n}": own([None, "AssertionError"], "") for n in range(3)},
         }
         self.assertEqual(
             [each.strip() for each in _summary.lines(records.report(tests))[1:]],
@@ -263,6 +265,7 @@ def test_broken(x): assert x == 1
                 "with one error: KeyError at b.py:1",
                 *(f"c{n}: the only failure has x=1" for n in range(3)),
                 "d: the only failure has x=0",
+                *(f"e{n}: the only failure has x=1" for n in range(3)),
             ],
         )
 
