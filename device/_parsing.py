@@ -67,15 +67,6 @@ def format_name(parts: Parts) -> str:
     return name
 
 
-def check_field(field: str, value: object) -> str | int | None:
-    """Returns one field in its stored form."""
-    if value is None:
-        return None
-    if field == "job":
-        return _as_word(field, value)
-    return _as_device_type(value) if field == "device_type" else _as_index(field, value)
-
-
 def check_parts(
     job: object, replica: object, task: object, device_type: object, device_index: object
 ) -> Parts:

@@ -2,7 +2,7 @@
 
 from typing import Any, SupportsInt, TypeVar
 
-from device._parsing import Parts, check_field, check_parts, format_name, parse_name
+from device._parsing import Parts, check_parts, format_name, parse_name
 
 __all__ = ["DeviceSpecV1", "DeviceSpecV2"]
 
@@ -16,7 +16,7 @@ _FIELDS = ("job", "replica", "task", "device_type", "device_index")
 # emptied rather than trimmed: that needs no lock, and no bookkeeping on a hit.
 _CACHE_SIZE = 4096
 _MAX_CACHED_LENGTH = 256
-_parsed: dict[str, Any] = {}
+_parsed: dict[str, "DeviceSpecV2"] = {}
 _merged: dict[Parts, Any] = {}
 
 _allocate = object.__new__
@@ -147,7 +147,7 @@ class DeviceSpecV2:
             _remember(_merged, parts, shared, len(parts[0] or "") + len(parts[3] or ""))
         return shared
 
-    def replace(self: _Spec, **kwargs: Any) -> _Spec:
+    def replace(self: _Spec, **kwargs: object) -> _Spec:
         """Returns a spec with the given fields changed. None opens a field.
 
         Args:
@@ -164,7 +164,7 @@ class DeviceSpecV2:
     def __hash__(self) -> int:
         return hash(self._name or self.to_string())
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), self._parts, getattr(self, "__dict__", None)
 
     def __repr__(self) -> str:
@@ -174,12 +174,9 @@ class DeviceSpecV2:
 
 def _settable(field: str) -> Any:
     """Returns the property `field` of `DeviceSpecV2`, with a setter."""
-    position = _FIELDS.index(field)
 
     def set_field(self: "DeviceSpecV1", value: object) -> None:
-        parts: Any = list(self._parts)
-        parts[position] = check_field(field, value)
-        self._parts = tuple(parts)
+        self._parts = check_parts(**dict(zip(_FIELDS, self._parts, strict=True), **{field: value}))
         self._name = None
 
     return getattr(DeviceSpecV2, field).setter(set_field)
@@ -231,7 +228,7 @@ def _build(cls: type[_Spec], parts: Parts) -> _Spec:
     return spec
 
 
-def _remember(cache: dict[_Key, Any], key: _Key, spec: DeviceSpecV2, length: int) -> None:
+def _remember(cache: dict[_Key, DeviceSpecV2], key: _Key, spec: DeviceSpecV2, length: int) -> None:
     if length <= _MAX_CACHED_LENGTH:
         if len(cache) >= _CACHE_SIZE:
             cache.clear()

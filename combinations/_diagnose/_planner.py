@@ -9,7 +9,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 from combinations._diagnose._evidence import Evidence, Value, Values, union
 from combinations._matrix._covering._chance import Chance
@@ -55,16 +54,16 @@ class Planner:
         self._space, self._evidence = space, evidence
         self._chance = Chance()
         self.choices = {
-            key: [(key, str(label)) for label in labels] for key, labels in space.values.items()
+            key: [(key, label) for label in labels] for key, labels in space.values.items()
         }
 
     def find(
         self, required: Values, avoid: Sequence[Values], near: Sequence[Value] = ()
     ) -> Values | None:
         """Returns a new row that has `required` and none of `avoid`, or None if there is none."""
-        tried: Any = self._evidence.tried
+        tried = self._evidence.tried
         row = self._space.complete(dict(required), dict(near), map(dict, avoid), tried)
-        return None if row is None else tuple((key, str(row[key])) for key in self.choices)
+        return None if row is None else tuple((key, row[key]) for key in self.choices)
 
     def most(
         self,

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 Combination = collections.OrderedDict[str, Any]
 Matrix = Iterable[Mapping[str, Any]]
@@ -14,22 +14,51 @@ Decorator = Callable[[Any], Any]
 MAX_CASES = 5_000_000
 
 
+class Rule(NamedTuple):
+    """A constraint. `test` takes one value for each of `axes`."""
+
+    name: str
+    axes: tuple[int, ...]
+    test: Callable[[tuple[int, ...]], bool]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Product:
+    """What one call of `cover` or `sample` chose its rows from.
+
+    Attributes:
+        keys: For each axis that has a choice to make, the keys that it sets.
+        sizes: How many values each of those axes has.
+        marks: For each value of each of those axes, the decorators that `mark` gave to it.
+        rules: The constraints on them.
+        strength: The strength of the `cover`, or 0 for a `sample`.
+        row_count: How many rows the call chose.
+    """
+
+    keys: Sequence[frozenset[str]]
+    sizes: Sequence[int]
+    marks: Sequence[Sequence[tuple[Decorator, ...]]]
+    rules: Sequence[Rule]
+    strength: int
+    row_count: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Origin:
     """Leads from a row of `cover` or `sample` to the product that it was chosen from.
 
     Attributes:
-        product: The axes and constraints, as a `_covering._model.Product`.
+        product: The axes and constraints.
         row: The number of the row's value on each axis of the product.
     """
 
-    product: Any
+    product: Product
     row: tuple[int, ...]
 
-    def __deepcopy__(self, memo: Any) -> "Origin":
+    def __deepcopy__(self, memo: object) -> "Origin":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # A predicate may be a lambda, which cannot be pickled. `origins_of` drops this empty tuple.
         return tuple, ()
 
@@ -47,11 +76,11 @@ class MarkedCombination(collections.OrderedDict[str, Any]):
         return MarkedCombination(self)
 
 
-def marks_of(row: Any) -> tuple[Decorator, ...]:
+def marks_of(row: object) -> tuple[Decorator, ...]:
     return row.marks if isinstance(row, MarkedCombination) else ()
 
 
-def origins_of(row: Any) -> tuple[Origin, ...]:
+def origins_of(row: object) -> tuple[Origin, ...]:
     """Returns an origin for each `cover` or `sample` that gave a part of the row."""
     # Other kinds of mapping may answer for any attribute.
     if type(row) in (collections.OrderedDict, MarkedCombination) and hasattr(row, "_origins"):
@@ -64,12 +93,12 @@ def set_origins(row: Any, origins: tuple[Origin, ...]) -> None:
     row._origins = origins
 
 
-def choices(value: Any) -> list[Any]:
+def choices(value: object) -> list[object]:
     """Returns the values of an axis. Only a list is a set of choices."""
     return value if isinstance(value, list) else [value]
 
 
-def merge(rows: Iterable[Mapping[str, Any]]) -> Combination:
+def merge(rows: Iterable[Mapping[str, object]]) -> Combination:
     """Joins combinations in order, with their marks."""
     merged: Combination = collections.OrderedDict()
     marks: tuple[Decorator, ...] = ()
@@ -79,7 +108,7 @@ def merge(rows: Iterable[Mapping[str, Any]]) -> Combination:
     return MarkedCombination(merged, marks) if marks else merged
 
 
-def check_matrix(matrix: Any, caller: str) -> list[Any]:
+def check_matrix(matrix: object, caller: str) -> list[Any]:
     """Returns `matrix` as a new list, or raises TypeError if it is no matrix."""
     if isinstance(matrix, Mapping | str | bytes) or not isinstance(matrix, Iterable):
         raise TypeError(
@@ -108,7 +137,7 @@ def check_size(sizes: Iterable[int], caller: str) -> None:
         )
 
 
-def check_disjoint(matrices: Iterable[Sequence[Mapping[str, Any]]], caller: str) -> None:
+def check_disjoint(matrices: Iterable[Sequence[Mapping[str, object]]], caller: str) -> None:
     """Refuses a product in which two factors set one key."""
     seen: set[str] = set()
     for matrix in matrices:
@@ -121,7 +150,7 @@ def check_disjoint(matrices: Iterable[Sequence[Mapping[str, Any]]], caller: str)
         seen |= keys
 
 
-def combine(**kwargs: Any) -> list[Combination]:
+def combine(**kwargs: object) -> list[Combination]:
     """Returns every combination of the given values.
 
     Keys are sorted, and the last one varies fastest:

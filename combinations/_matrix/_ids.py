@@ -4,24 +4,40 @@ import itertools
 import numbers
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 from combinations._matrix import _naming
+from combinations._matrix._algebra import Decorator
+
+if TYPE_CHECKING:
+    import pytest
 
 Ids = Iterable[str | float | None] | Callable[[Any], object] | None
 
 
-def param_type() -> Any:
+class _Param(Protocol):
+    """What `pytest.param(...)` returns."""
+
+    values: Sequence[object]
+    marks: Sequence["pytest.Mark | pytest.MarkDecorator"]
+    id: object
+
+
+def param_type() -> type | None:
     """Returns the class of `pytest.param(...)`, or None if pytest is not loaded."""
     param = getattr(sys.modules.get("pytest"), "param", None)
     return type(param()) if param else None
 
 
-def value_of(value: Any) -> Any:
+def _is_param(value: object) -> TypeGuard[_Param]:
+    return isinstance(value, tuple) and type(value) is param_type()
+
+
+def value_of(value: object) -> object:
     """Returns the value inside a `pytest.param`, and any other value as it is."""
-    if not isinstance(value, tuple) or type(value) is not param_type():
+    if not _is_param(value):
         return value
-    held: Sequence[Any] = value.values  # type: ignore[attr-defined]
+    held = value.values
     if len(held) != 1:
         raise ValueError(
             f"A pytest.param in a matrix stands for one value, and this one holds {len(held)}. "
@@ -30,18 +46,17 @@ def value_of(value: Any) -> Any:
     return held[0]
 
 
-def marks_of_params(row: Mapping[str, Any]) -> tuple[Callable[[Any], Any], ...]:
+def marks_of_params(row: Mapping[str, object]) -> tuple[Decorator, ...]:
     """Returns the marks of a row's `pytest.param` values, as decorators."""
-    pytest, kind = sys.modules["pytest"], param_type()
     return tuple(
-        getattr(pytest.mark, mark.name).with_args(*mark.args, **mark.kwargs)
+        getattr(sys.modules["pytest"].mark, mark.name).with_args(*mark.args, **mark.kwargs)
         for value in row.values()
-        if type(value) is kind
+        if _is_param(value)
         for mark in value.marks
     )
 
 
-def of_rows(rows: Sequence[Mapping[str, Any]], ids: Ids) -> list[str | None]:
+def of_rows(rows: Sequence[Mapping[str, object]], ids: Ids) -> list[str | None]:
     """Returns each row's id, or None for a row that keeps its default name.
 
     Args:
@@ -50,21 +65,20 @@ def of_rows(rows: Sequence[Mapping[str, Any]], ids: Ids) -> list[str | None]:
     """
     function = ids if callable(ids) else None
     listed = [None] * len(rows) if ids is None or callable(ids) else _listed(ids, len(rows))
-    kind = param_type()
     # A large matrix repeats few values, and `rows` keeps each alive, so its id is a sound key.
     known: dict[tuple[int, str, int], tuple[bool, str]] = {}
 
-    def part(index: int, key: str, value: Any) -> tuple[bool, str]:
+    def part(index: int, key: str, value: object) -> tuple[bool, str]:
         """Returns whether the user named the value, and its name."""
         if (index, key, id(value)) not in known:
-            chosen = _as_text(value.id) if type(value) is kind else None
+            chosen = _as_text(value.id) if _is_param(value) else None
             if chosen is None and function:
                 chosen = _as_text(function(value_of(value)))
             text = _naming.fragment(index, key, value_of(value))[1:] if chosen is None else chosen
             known[index, key, id(value)] = (chosen is not None, text)
         return known[index, key, id(value)]
 
-    def from_values(row: Mapping[str, Any]) -> str | None:
+    def from_values(row: Mapping[str, object]) -> str | None:
         parts = [part(index, key, value) for index, (key, value) in enumerate(row.items())]
         return "-".join(text for _, text in parts) if any(named for named, _ in parts) else None
 
@@ -78,7 +92,7 @@ def _as_text(chosen: object) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _listed(ids: Any, count: int) -> list[str | None]:
+def _listed(ids: object, count: int) -> list[str | None]:
     if isinstance(ids, str | bytes | set | frozenset) or not isinstance(ids, Iterable):
         raise TypeError(
             "ids takes a list with a name for each combination, or a function that names a "

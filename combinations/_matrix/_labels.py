@@ -28,20 +28,20 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _line(value: Any, text: str) -> str:
+def _line(value: object, text: str) -> str:
     if isinstance(value, str):
         return text if _BARE.fullmatch(text) else repr(text)
     return printable(" ".join(_text.without_addresses(text).split())) or type(value).__name__
 
 
-def _readable(value: Any, line: str) -> str:
+def _readable(value: object, line: str) -> str:
     """Returns `bfloat16` for `<class 'jax.numpy.bfloat16'>`, and the like."""
     if isinstance(value, str | bytes | NamedObject):
         return line
     if line.startswith("<"):
         with contextlib.suppress(Exception):
-            if value.__name__.isidentifier():
-                return str(value.__name__)
+            if (name := getattr(value, "__name__", "")).isidentifier():
+                return str(name)
     return WORDY_NAME.sub(lambda match: match[match.lastindex or 0], line)
 
 
@@ -77,24 +77,24 @@ class Axis:
         long_forms: Each label, by the value's printed form, such as `<class 'numpy.float32'>`.
     """
 
-    def __init__(self, values: Iterable[Any] = ()) -> None:
-        self.values: dict[str, Any] = {}
+    def __init__(self, values: Iterable[object] = ()) -> None:
+        self.values: dict[str, object] = {}
         self.long_forms: dict[str, str] = {}
         self._by_id: dict[int, str] = {}
-        self._kept: list[Any] = []  # So that no other value gets one of those ids.
+        self._kept: list[object] = []  # So that no other value gets one of those ids.
         self._by_look: dict[_text.Look, str] = {}
         self._label_uses: collections.Counter[str] = collections.Counter()
         self._long_uses: collections.Counter[str] = collections.Counter()
         self._add(values)
 
-    def label(self, value: Any) -> str:
+    def label(self, value: object) -> str:
         if id(value) not in self._by_id:
             self._add([value])
         return self._by_id[id(value)]
 
-    def _add(self, values: Iterable[Any]) -> None:
+    def _add(self, values: Iterable[object]) -> None:
         looks = [(value, _text.look(value)) for value in values]
-        new: dict[_text.Look, tuple[Any, str, str]] = {}
+        new: dict[_text.Look, tuple[object, str, str]] = {}
         for value, look in looks:
             if look not in self._by_look and look not in new:
                 line = _line(value, look.text)
@@ -126,7 +126,7 @@ class Labels:
     def __init__(self, cases: Iterable[Any]) -> None:
         self.cases = list(cases)
         self.positions = {case: position for position, case in enumerate(self.cases)}
-        distinct: dict[str, dict[int, Any]] = collections.defaultdict(dict)
+        distinct: dict[str, dict[int, object]] = collections.defaultdict(dict)
         for case in self.cases:
             for key, value in case.row.values.items():
                 distinct[key][id(value)] = value

@@ -3,7 +3,7 @@
 import collections
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from combinations._matrix import _order, _text
 
@@ -20,7 +20,7 @@ _LABEL_LENGTH = 40
 _long_texts: dict[str, bytes] = {}
 _LONG_KEY = re.compile("(long[0-9a-f]{32})")
 
-Rows = Sequence[Mapping[str, Any]]
+Rows = Sequence[Mapping[str, object]]
 
 
 class Names(NamedTuple):
@@ -49,7 +49,7 @@ def _sha256(*pieces: bytes) -> str:
     return digest.hexdigest()
 
 
-def fragment(index: int, key: str, value: Any) -> str:
+def fragment(index: int, key: str, value: object) -> str:
     """Returns `_key_value`: the part of a name for the key at `index` in its row."""
     text = _NOT_ALPHANUMERIC.sub("", _HEX.sub(str(index), _text.stable(value)))
     if len(text) > MAX_NAME_BYTES:
@@ -59,16 +59,20 @@ def fragment(index: int, key: str, value: Any) -> str:
     return f"_{_NOT_ALPHANUMERIC.sub('', key)}_{text}"
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: object) -> str:
     return _text.without_addresses(_text.stable(value)).translate(_SPELLINGS)
 
 
-def _dtype(value: Any) -> str:
+def _dtype(value: object) -> str:
     return _text.stable(getattr(value, "dtype", "")) if hasattr(type(value), "dtype") else ""
 
 
 # What may tell two values apart, most readable first.
-_TRAITS: tuple[Callable[[Any], str], ...] = (_dtype, _spelled, lambda value: type(value).__name__)
+_TRAITS: tuple[Callable[[object], str], ...] = (
+    _dtype,
+    _spelled,
+    lambda value: type(value).__name__,
+)
 
 
 def _distinguishing_words(rows: Rows, keys: Sequence[str]) -> list[str]:

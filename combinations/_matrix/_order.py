@@ -4,10 +4,10 @@ A list that was made from a set, or from a folder's files, has another order in 
 """
 
 import functools
+import math
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any
 
 from combinations._matrix import _text
 
@@ -15,14 +15,14 @@ _MAX_DEPTH = 4
 _MAX_ITEMS = 100
 
 # Each item is (0, a number) or (1, a text), so any two keys can be compared.
-Key = list[tuple[int, Any]]
+Key = list[tuple[int, float | str]]
 
 
-def sort_key(value: Any, depth: int = _MAX_DEPTH) -> Key:
+def sort_key(value: object, depth: int = _MAX_DEPTH) -> Key:
     """Returns a key that is the same in every process, and tells apart most values."""
-    if type(value) in (int, float) and value == value:  # NaN has no place among numbers.
+    if type(value) is int or (type(value) is float and not math.isnan(value)):
         return [(0, value), (1, type(value).__name__)]
-    if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+    if _text.is_ndarray(value):
         # Its numbers may be random, and so differ from process to process.
         return [(1, "ndarray"), *((0, size) for size in value.shape)]
     key: Key = [(1, type(value).__qualname__)]
@@ -35,9 +35,9 @@ def sort_key(value: Any, depth: int = _MAX_DEPTH) -> Key:
     return [*key, (1, _text.without_addresses(_text.stable(value)))]
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _parts(value: object) -> Iterator[object]:
     """Yields what a value was made from, which its text may not show."""
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         yield from value
     elif type(value) is dict:
         yield from value.values()
@@ -55,7 +55,7 @@ def _parts(value: Any) -> Iterator[Any]:
                 yield state.get(name, state.get(f"_{name}"))
 
 
-def _function_parts(function: types.FunctionType) -> Iterator[Any]:
+def _function_parts(function: types.FunctionType) -> Iterator[object]:
     code = function.__code__
     yield code.co_firstlineno
     if sys.version_info >= (3, 11):  # Lambdas on one line keep the order that they are written in.

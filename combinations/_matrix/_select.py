@@ -4,7 +4,7 @@ import contextlib
 import numbers
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from combinations._matrix import _select_syntax, _text
 from combinations._matrix._labels import Axis, Labels
@@ -12,6 +12,8 @@ from combinations._matrix._labels import Axis, Labels
 # What people call these modules, as in `jnp.bfloat16`.
 _MODULE_ALIASES = {"numpy": "np", "jax.numpy": "jnp", "tensorflow": "tf"}
 _MAX_LISTED = 20
+
+_Case = TypeVar("_Case")
 
 
 class Selection(NamedTuple):
@@ -22,18 +24,14 @@ class Selection(NamedTuple):
     def __str__(self) -> str:
         return ",".join(f"{key}={text}" for key, texts in self.wanted.items() for text in texts)
 
-    def choose(self, tests: Collection[Labels]) -> set[Any]:
-        """Returns the cases that match.
+    def choose_among(
+        self, tests: Mapping[Labels, Iterable[tuple[_Case, Mapping[str, str]]]]
+    ) -> set[_Case]:
+        """Returns the cases that match, given each test's, each with its label for each key.
 
         Raises:
             ValueError: If a key or a value is in no test, or no case has them all.
         """
-        return self.choose_among({test: ((x, test.of(x)) for x in test.cases) for test in tests})
-
-    def choose_among(
-        self, tests: Mapping[Labels, Iterable[tuple[Any, Mapping[str, str]]]]
-    ) -> set[Any]:
-        """Like `choose`, given for each test some objects, each with its label for each key."""
         for key, texts in self.wanted.items():
             self._check(key, texts, tests)
         chosen = set()
@@ -115,7 +113,7 @@ def _matching(text: str, axis: Axis) -> list[str]:
     ]
 
 
-def _is_near(text: str, value: Any, forms: list[str]) -> bool:
+def _is_near(text: str, value: object, forms: list[str]) -> bool:
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         with contextlib.suppress(ValueError):
             number = int(text) if text.lstrip("-").isdecimal() else float(text)
@@ -124,7 +122,7 @@ def _is_near(text: str, value: Any, forms: list[str]) -> bool:
     return _loose(text) in map(_loose, [*forms, _text.stable(value), *_names(value)])
 
 
-def _names(value: Any) -> Iterator[str]:
+def _names(value: object) -> Iterator[str]:
     """Yields the name of a class, a function, an enum or a dtype, alone and after its module."""
     for attribute in ("__name__", "name"):
         with contextlib.suppress(Exception):

@@ -3,10 +3,9 @@
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
 
 
-def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+def parameters_of(function: Callable[..., object]) -> list[inspect.Parameter]:
     """Returns them, even if an annotation names something that only a type checker imports."""
     if sys.version_info >= (3, 14):
         import annotationlib

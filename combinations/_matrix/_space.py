@@ -4,22 +4,21 @@ A row of `cover` or `sample` stands for the whole product that it was chosen fro
 `where`. Any other row stands only for itself. So do the rows of a `cover` that the user has since
 filtered or edited, because the rule behind the change is unknown.
 
-A value here is any hashable token for it, such as its label. Only values that some listed row has
-are ever used, so the caller can always turn a token back into its value.
+A value here is a token: its label. Only values that some listed row has are ever used, so the
+caller can always turn a token back into its value.
 """
 
 import collections
 import itertools
 import math
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from combinations._matrix._algebra import Decorator, Origin
-from combinations._matrix._covering._model import Product
-from combinations._matrix._covering._solver import Rule, Solver, one_of
+from combinations._matrix._algebra import Decorator, Origin, Product, Rule
+from combinations._matrix._covering._solver import Solver, one_of
 
-Tokens = Mapping[str, Hashable]
-Items = frozenset[tuple[str, Hashable]]
+Tokens = Mapping[str, str]
+Items = frozenset[tuple[str, str]]
 
 
 class ListedRow(NamedTuple):
@@ -42,7 +41,7 @@ class Space:
 
     def __init__(self, rows: Iterable[ListedRow]) -> None:
         self._listed: dict[Items, ListedRow] = {}
-        values: dict[str, dict[Hashable, None]] = collections.defaultdict(dict)
+        values: dict[str, dict[str, None]] = collections.defaultdict(dict)
         chosen = collections.defaultdict(list)
         for row in rows:
             self._listed.setdefault(frozenset(row.tokens.items()), row)
@@ -67,7 +66,7 @@ class Space:
         near: Tokens | None = None,
         avoid: Iterable[Tokens] = (),
         tried: Container[Items] = (),
-    ) -> dict[str, Hashable] | None:
+    ) -> dict[str, str] | None:
         """Returns an allowed combination that has the values of `partial`, or None if none has.
 
         Args:
@@ -108,7 +107,7 @@ class _Block:
     """
 
     def __init__(self, rows: Sequence[ListedRow]) -> None:
-        products: list[Product] = [origin.product for origin in rows[0].origins]
+        products = [origin.product for origin in rows[0].origins]
         self.strength = max(product.strength for product in products)
         self._key_order = list(dict.fromkeys(key for row in rows for key in row.tokens))
         self._fixed = _fixed_part(rows[0])

@@ -4,9 +4,12 @@ import dataclasses
 import re
 import sys
 import zlib
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 from combinations._matrix import _values, _words
+
+if TYPE_CHECKING:
+    import numpy.typing
 
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|, |[^'",:(){}<>\[\]]+|.""", re.DOTALL)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
@@ -61,11 +64,15 @@ def _sort_sets(text: str) -> str:
     return stack[0].text("")
 
 
+def is_ndarray(value: object) -> TypeGuard["numpy.typing.NDArray[numpy.generic]"]:
+    return type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
 def without_addresses(text: str) -> str:
     return _ADDRESS.sub("", text)
 
 
-def stable(value: Any) -> str:
+def stable(value: object) -> str:
     """Returns `str(value)` with its sets sorted, or the type's name if `str` raises."""
     try:
         text = str(value)
@@ -82,37 +89,34 @@ class Look(NamedTuple):
 
     kind: type
     text: str
-    unshown: tuple[Any, ...]
+    unshown: tuple[object, ...]
 
 
 # By id, each with its value, which keeps that id from being reused.
-_remembered: dict[int, tuple[Any, Look]] = {}
+_remembered: dict[int, tuple[object, Look]] = {}
 
 
-def remember(value: Any) -> None:
+def remember(value: object) -> None:
     """Keeps the present look of a list, an array or the like, which a test may later change."""
     if type(value).__hash__ is None:
         _remembered[id(value)] = (value, _present_look(value))
 
 
-def look(value: Any) -> Look:
+def look(value: object) -> Look:
     """Returns the value's look as it was remembered, or else as it is now."""
     return _remembered[id(value)][1] if id(value) in _remembered else _present_look(value)
 
 
-def _present_look(value: Any) -> Look:
-    unshown: tuple[Any, ...] = ()
+def _present_look(value: object) -> Look:
+    unshown: tuple[object, ...] = ()
     if hasattr(type(value), "dtype"):
         unshown = (stable(getattr(value, "dtype", "")),)
-    if (
-        type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
-        and not value.dtype.hasobject
-    ):
+    if is_ndarray(value) and not value.dtype.hasobject:
         unshown += (value.shape, zlib.crc32(value.flat[:_MAX_HASHED].tobytes()))
     return Look(type(value), stable(value), unshown)
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     """Returns one short line that shows `value` to a reader."""
     text = stable(value)
     line = repr(text) if type(value) is str else " ".join(without_addresses(text).split())

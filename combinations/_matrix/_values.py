@@ -33,7 +33,7 @@ class NamedObject:
             raise AttributeError(name)
         return getattr(self._obj, name)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self._obj(*args, **kwargs)
 
     def __iter__(self) -> Any:
@@ -42,10 +42,10 @@ class NamedObject:
     def __len__(self) -> int:
         return len(self._obj)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self._obj[key]
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return item in self._obj
 
     def __bool__(self) -> bool:
@@ -61,13 +61,13 @@ class Lazy:
     """What `lazy` returns."""
 
     name: str
-    factory: Callable[[], Any]
+    factory: Callable[[], object]
 
     def __repr__(self) -> str:
         return self.name
 
 
-def lazy(name: str, factory: Callable[[], Any]) -> Lazy:
+def lazy(name: str, factory: Callable[[], object]) -> Lazy:
     """Returns a value that is built afresh for each case, inside its mode.
 
         combine(weights=[lazy("Zeros", lambda: np.zeros(3))], mode=["graph", "eager"])

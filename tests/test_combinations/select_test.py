@@ -159,14 +159,15 @@ class LabelTest(parameterized.TestCase):
     @example([NamedObject(name, None) for name in ("a, b", "a", "b", "a or b", "a #2")] + ["a"])
     def test_every_label_selects_its_own_case(self, values):
         labels = _labels.Labels(Row(v=v, w=w) for v in values for w in ("it's", 'a "b', 1))
+        tests = {labels: [(case, labels.of(case)) for case in labels.cases]}
         for case in labels.cases:
             shown = labels.of(case)
             text = ", ".join(f"{key}={label}" for key, label in shown.items())
             same = {each for each in labels.cases if labels.of(each) == shown}
-            self.assertEqual(_select.parse(text).choose([labels]), same, text)
+            self.assertEqual(_select.parse(text).choose_among(tests), same, text)
         either = _select.parse("v=" + " or ".join(labels.axes["v"].values))
         if not any(" or " in str(value) for value in values):
-            self.assertLen(either.choose([labels]), len(labels.cases))
+            self.assertLen(either.choose_among(tests), len(labels.cases))
 
 
 FILE = """

@@ -9,13 +9,13 @@ For `include`, `_matching` finds the given values on the axes, and `_extension` 
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import SupportsIndex
 
 from combinations._matrix._algebra import Combination, Decorator, Matrix, check_matrix, marks_of
 
 __all__ = ["cover", "sample"]
 
-Part = Mapping[str, Any] | Matrix
+Part = Mapping[str, object] | Matrix
 Predicates = Callable[..., object] | Iterable[Callable[..., object]]
 
 
@@ -101,7 +101,7 @@ def sample(*parts: Part, count: int, where: Predicates = (), seed: int = 0) -> l
     return model.matrix(_sampling.sampled_rows(solver, count, chance), solver.rules, strength=0)
 
 
-def _included_rows(include: Any) -> list[Mapping[str, Any]]:
+def _included_rows(include: object) -> list[Mapping[str, object]]:
     if isinstance(include, Mapping):
         raise TypeError(
             "cover() takes a list of combinations as `include`, not one mapping. "
@@ -110,9 +110,9 @@ def _included_rows(include: Any) -> list[Mapping[str, Any]]:
     return [] if include is None else check_matrix(include, "cover")
 
 
-def _whole_number(name: str, value: Any, least: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+def _whole_number(name: str, value: object, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
-    if least is not None and value < least:
+    if least is not None and operator.index(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
     return operator.index(value)

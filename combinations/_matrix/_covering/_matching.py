@@ -5,12 +5,11 @@ import contextlib
 import difflib
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from combinations._matrix import _ids, _text
 
 # The values of one axis. Each is a piece of a combination: one key, or several that go together.
-Axis = Sequence[Mapping[str, Any]]
+Axis = Sequence[Mapping[str, object]]
 
 
 class Matcher:
@@ -21,13 +20,13 @@ class Matcher:
         self._owners = owners
         self._values = {key: _Values(key, axes[number]) for key, number in owners.items()}
 
-    def positions(self, name: str, row: Mapping[str, Any]) -> dict[int, list[int]]:
+    def positions(self, name: str, row: Mapping[str, object]) -> dict[int, list[int]]:
         """Returns, for each axis that the row speaks of, the positions of the values that it means.
 
         Raises:
             ValueError: If the axes lack a key or a value. `name` stands for the row in the message.
         """
-        given: dict[int, dict[str, Any]] = collections.defaultdict(dict)
+        given: dict[int, dict[str, object]] = collections.defaultdict(dict)
         for key, value in row.items():
             if key not in self._owners:
                 raise ValueError(
@@ -41,7 +40,7 @@ class Matcher:
                 found[number] = [position for position, piece in enumerate(axis) if not piece]
         return found
 
-    def _on_axis(self, name: str, number: int, piece: Mapping[str, Any]) -> list[int]:
+    def _on_axis(self, name: str, number: int, piece: Mapping[str, object]) -> list[int]:
         axis = self._axes[number]
         having = set.intersection(*(self._values[k].positions(v) for k, v in piece.items()))
         if not having:
@@ -62,11 +61,11 @@ class _Values:
             for position, piece in enumerate(axis)
             if key in piece
         }
-        self._index: dict[Any, set[int]] = collections.defaultdict(set)
+        self._index: dict[object, set[int]] = collections.defaultdict(set)
         for position, value in self._values.items():
             self._index[_index_key(value)].add(position)
 
-    def positions(self, wanted: Any) -> set[int]:
+    def positions(self, wanted: object) -> set[int]:
         """Returns the positions of the values most like `wanted`, so 1 prefers 1 to 1.0 or True."""
         wanted = _ids.value_of(wanted)
         if same := self._index.get(_index_key(wanted)):
@@ -76,12 +75,12 @@ class _Values:
         return equal & alike or equal or alike
 
 
-def _index_key(value: Any) -> Any:
+def _index_key(value: object) -> object:
     # Only these are safe to hash: other values may be unhashable, or compare element by element.
     return (type(value), value) if type(value) in (str, int, float, bool) else id(value)
 
 
-def _is_equal(first: Any, second: Any) -> bool:
+def _is_equal(first: object, second: object) -> bool:
     """A tuple equals the list that JSON makes of it."""
     if type(first) is tuple and type(second) is list:
         return len(first) == len(second) and all(map(_is_equal, first, second))
@@ -90,7 +89,7 @@ def _is_equal(first: Any, second: Any) -> bool:
     return False
 
 
-def _looks_same(first: Any, second: Any) -> bool:
+def _looks_same(first: object, second: object) -> bool:
     return type(first) is type(second) and _text.look(first) == _text.look(second)
 
 

@@ -4,33 +4,12 @@ import dataclasses
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 from combinations._matrix import _algebra, _ids, _signatures
+from combinations._matrix._algebra import Product, Rule
 from combinations._matrix._covering._chance import Chance
 from combinations._matrix._covering._matching import Axis, Matcher, advice_on_key, brief
-from combinations._matrix._covering._solver import Rule, Solver, one_of
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Product:
-    """What one call of `cover` or `sample` chose its rows from.
-
-    Attributes:
-        keys: For each axis that has a choice to make, the keys that it sets.
-        sizes: How many values each of those axes has.
-        marks: For each value of each of those axes, the decorators that `mark` gave to it.
-        rules: The constraints on them.
-        strength: The strength of the `cover`, or 0 for a `sample`.
-        row_count: How many rows the call chose.
-    """
-
-    keys: Sequence[frozenset[str]]
-    sizes: Sequence[int]
-    marks: Sequence[Sequence[tuple[_algebra.Decorator, ...]]]
-    rules: Sequence[Rule]
-    strength: int
-    row_count: int
+from combinations._matrix._covering._solver import Solver, one_of
 
 
 class Model:
@@ -39,7 +18,7 @@ class Model:
     That order is all that the seed changes in a covering array, so the search itself needs none.
     """
 
-    def __init__(self, caller: str, parts: Sequence[Any], where: Any, chance: Chance) -> None:
+    def __init__(self, caller: str, parts: Sequence[object], where: object, chance: Chance) -> None:
         self._caller = caller
         self._axes = _read_axes(caller, parts)
         self._owners = _owners(caller, self._axes)
@@ -66,7 +45,9 @@ class Model:
             )
         return solver
 
-    def numbered(self, rows: Sequence[Mapping[str, Any]], solver: Solver) -> list[dict[int, int]]:
+    def numbered(
+        self, rows: Sequence[Mapping[str, object]], solver: Solver
+    ) -> list[dict[int, int]]:
         """Returns the values that each row of `include` has, on the axes that it speaks of.
 
         Raises:
@@ -149,7 +130,7 @@ class Model:
         owners = [self._owners.get(each.name, -1) for each in predicate.parameters]
         columns = tuple(sorted({self._columns[n] for n in owners if n in self._columns}))
         # For each parameter, where its axis is among `columns`, and what each value stands for.
-        lookups: list[tuple[int, list[Any]]] = []
+        lookups: list[tuple[int, list[object]]] = []
         for parameter, owner in zip(predicate.parameters, owners, strict=True):
             pieces = self._axes[owner] if owner >= 0 else [{}]
             meanings = [_ids.value_of(p.get(parameter.name, parameter.default)) for p in pieces]
@@ -204,7 +185,7 @@ class _Predicate:
         keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         return cls(name, function, parameters, keywords)
 
-    def allows(self, values: list[Any]) -> bool:
+    def allows(self, values: list[object]) -> bool:
         """Returns the predicate's answer, given a value for each parameter."""
         split = len(values) - len(self.keyword_only)
         keywords = dict(zip(self.keyword_only, values[split:], strict=True))
@@ -218,7 +199,7 @@ class _Predicate:
             ) from error
 
 
-def _read_axes(caller: str, parts: Sequence[Any]) -> list[Axis]:
+def _read_axes(caller: str, parts: Sequence[object]) -> list[Axis]:
     if not parts:
         raise ValueError(f'{caller}() needs at least one part, such as {{"x": [1, 2]}}.')
     axes: list[Axis] = []
@@ -239,10 +220,12 @@ def _owners(caller: str, axes: Sequence[Axis]) -> dict[str, int]:
     return {key: number for number, axis in enumerate(axes) for piece in axis for key in piece}
 
 
-def _read_predicates(caller: str, where: Any) -> list[Callable[..., object]]:
-    many = isinstance(where, Iterable) and not callable(where) and not isinstance(where, str)
-    predicates = list(where) if many else [] if where is None else [where]
-    if isinstance(where, Mapping) or not all(map(callable, predicates)):
+def _read_predicates(caller: str, where: object) -> Sequence[Callable[..., object]]:
+    given = [] if where is None else [where]
+    if isinstance(where, Iterable) and not callable(where) and not isinstance(where, str | Mapping):
+        given = list(where)
+    predicates = [each for each in given if callable(each)]
+    if len(predicates) < len(given):
         raise TypeError(
             f"{caller}() takes a predicate or a list of them as `where`, not {brief(where)}. "
             'Write one such as: lambda mode, dtype: mode == "eager" or dtype != "f16".'

@@ -20,8 +20,9 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from combinations._matrix._algebra import Rule
 from combinations._matrix._covering._chance import Chance
 
 Row = list[int]
@@ -40,14 +41,6 @@ _WIDE = 4096  # A rule over more combinations than this is slow to search blindl
 _MAX_ANCHORS = 16
 _MAX_NEIGHBOURS = 2000
 _CACHE_SIZE = 100_000
-
-
-class Rule(NamedTuple):
-    """A constraint. `test` takes one value for each of `axes`."""
-
-    name: str
-    axes: tuple[int, ...]
-    test: Callable[[tuple[int, ...]], bool]
 
 
 def bits(mask: int) -> Iterator[int]:

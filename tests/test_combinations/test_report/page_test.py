@@ -376,8 +376,9 @@ class PageTest(browser.BrowserTest):
         ]
         texts = [f"z=1, the_key={each}" for each in spellings]
         texts += ["THE-KEY == b", "z=0,1,the_key=b", "the_key=a,z=0,the_key=b,", " z = 0 "]
+        tests = {labels: [(each, labels.of(each)) for each in labels.cases]}
         for text in texts:
-            chosen = map(labels.of, _select.parse(text).choose([labels]))
+            chosen = map(labels.of, _select.parse(text).choose_among(tests))
             self.tab.fill("#filter", text)
             expected = [f"the_key={each['the_key']}, z={each['z']}" for each in chosen]
             self.assertCountEqual(self.titles(), expected, text)
