@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from strategies.runtime._remote import RemoteTask
 
 _NOT_AN_INPUT = "A RemoteValue cannot go into a scheduled function. fetch() it first."
-# At the end of a case, how long to wait for the next scheduled function to finish.
-_SECONDS_FOR_EACH = 10.0
 
 
 class RemoteValue:
@@ -101,19 +99,17 @@ class _Backlog:
             self.changed.notify_all()
         return True
 
-    def take_failed(self, seconds_for_each: float | None = None) -> list[RemoteValue]:
+    def take_failed(self) -> list[RemoteValue]:
         """Waits for the functions, and returns those that raised since the last call."""
         with self.changed:
-            while self.unfinished and self.changed.wait(seconds_for_each):
-                pass
+            self.changed.wait_for(lambda: not self.unfinished)
             failed, self.failed = self.failed, []
         return failed
 
     def raise_unreported_error(self) -> None:
         """Waits for the functions, and fails if one raised and nobody was told."""
         self.will_be_checked = False
-        failed = self.take_failed(_SECONDS_FOR_EACH)
-        error = _first_error([value for value in failed if not value._is_reported])
+        error = _first_error([value for value in self.take_failed() if not value._is_reported])
         if error is not None and is_skip(error):
             raise error
         if error is not None:

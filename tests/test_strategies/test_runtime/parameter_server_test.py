@@ -114,8 +114,8 @@ class UnjoinedTest(absltest.TestCase):
             from combinations import combine, generate
             from strategies import runtime, strategy_combinations
 
-            def fail():
-                time.sleep(0.2)
+            def fail(seconds=0.2):
+                time.sleep(seconds)
                 raise KeyError("lost")
 
             CLUSTER = strategy_combinations.parameter_server_strategy_1worker_2ps_cpu
@@ -123,7 +123,7 @@ class UnjoinedTest(absltest.TestCase):
             @generate(combine(strategy=CLUSTER))
             class Unjoined(absltest.TestCase):
                 def test_a_forgotten(self, strategy):
-                    runtime.ClusterCoordinator(strategy).schedule(fail)
+                    runtime.ClusterCoordinator(strategy).schedule(fail, (11,))
 
                 def test_b_fetched(self, strategy):
                     value = runtime.ClusterCoordinator(strategy).schedule(fail)
