@@ -189,7 +189,7 @@ if __name__ == "__main__":
 
     def test_the_manual_shows_what_its_example_prints(self):
         page = (user_runs.ROOT / "docs" / "diagnosing.md").read_text()
-        source, shown = re.findall(r"(?s)```(?:py|text)\n(.*?)```", page)
+        source, shown, *_ = re.findall(r"(?s)```(?:py|text)\n(.*?)```", page)
         (self.folder / "kernel_test.py").write_text(source)
         args = ["-m", "pytest", "--combinations-diagnose"]
         output = user_runs.python(args, self.folder, user_runs.ALL_PLUGINS).output
