@@ -3,11 +3,13 @@
 import functools
 import math
 import numbers
+import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
-from combinations._adapters import _torch
+from combinations._compare import _readers
+from combinations._run import _stacks
 from combinations._run._state import STATE
 
 if typing.TYPE_CHECKING:
@@ -15,7 +17,8 @@ if typing.TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-Ranks = Literal["same", "sum", "mean", "concat"]
+Join = Literal["same", "sum", "mean", "concat"]
+Ranks = Join | Literal["merge", "distinct"] | Mapping[str, Join]
 
 _Test = TypeVar("_Test")
 
@@ -30,8 +33,8 @@ def compare_with(**reference: Any) -> Callable[[_Test], _Test]:
             record("grads", {name: p.grad for name, p in model.named_parameters()})
 
     A case's reference is the same test, with the given keys set to the given values. It need not be
-    in the matrix. It runs when a case first needs it, with its own `setUp` and fixtures, and both
-    runs start from the same seeds.
+    in the matrix. It runs when a case first needs it, with its own `setUp` and fixtures, and
+    with the seeds of the case's rank 0. How far the case may be from it is measured.
 
     Args:
         **reference: Keys of the matrix, each with the reference's value.
@@ -58,31 +61,34 @@ def record(
 
         record("weights", model.state_dict())
         record("logits", logits_of_this_rank, ranks="concat")
+        record("logits", logits, ranks={"dp": "concat", "tp": "same"})
 
-    Every rank must record the same names. A name may be recorded many times, as in a training loop.
+    A name may be recorded many times, as in a training loop.
 
     Args:
         name: What a failure calls it.
         value: Any framework's arrays, numbers and text, nested as `assert_close` allows.
         ranks: "same" if every rank and replica holds the whole value. "sum", "mean" or "concat"
-            first joins their parts; "concat" does so along the first axis.
-        rtol: With `atol`, replaces the default rule by |case - reference| <= atol + rtol *
+            first joins their parts; "concat" does so along the first axis. A mapping gives one of
+            these for each axis of the mesh. "merge" takes each leaf from the ranks that have it,
+            as a pipeline's stages do. "distinct" checks only that no two ranks have the same.
+        rtol: With `atol`, replaces the measured tolerance by |case - reference| <= atol + rtol *
             |reference| for each element. One that is left out allows for rounding alone.
         atol: See `rtol`.
     """
     # In graph mode `strategy.run` compiles its function, which may be the caller.
-    _torch.untraced(_record)(name, value, ranks, rtol, atol)
+    function: Callable[..., None] = _record
+    for reader in _readers.recording:
+        function = reader.untraced(function)
+    function(name, value, ranks, rtol, atol)
 
 
-def _record(name: Any, value: Any, ranks: Any, rtol: Any, atol: Any) -> None:
+def _record(name: object, value: object, ranks: object, rtol: object, atol: object) -> None:
     if not isinstance(name, str):
         raise TypeError(
             f"record takes a name first, not a {type(name).__name__}. Write record(name, value)."
         )
-    how = str(ranks).strip().lower()
-    if how not in typing.get_args(Ranks):
-        raise ValueError(f'ranks is {ranks!r}. Give "same", "sum", "mean" or "concat".')
-    tolerances = _tolerance("rtol", rtol), _tolerance("atol", atol)
+    how, tolerances = _ranks(ranks), (_tolerance("rtol", rtol), _tolerance("atol", atol))
     run = STATE.running
     if run is None or run.recorded is None:
         raise RuntimeError(
@@ -90,10 +96,24 @@ def _record(name: Any, value: Any, ranks: Any, rtol: Any, atol: Any) -> None:
             "Put both generate(...) and compare_with(key=value) on the test, and record in the "
             "test's own processes."
         )
-    run.recorded.add(name, value, how, *tolerances)
+    run.recorded.add(name, value, how, *tolerances, _stacks.users_place(sys._getframe()))
 
 
-def _tolerance(argument: str, value: Any) -> float | None:
+def _ranks(ranks: object) -> str | dict[str, str]:
+    joins = typing.get_args(Join)
+    if isinstance(ranks, Mapping):
+        by_axis = {str(axis): str(how).strip().lower() for axis, how in ranks.items()}
+        if by_axis and all(how in joins for how in by_axis.values()):
+            return by_axis
+    elif (how := str(ranks).strip().lower()) in (*joins, "merge", "distinct"):
+        return how
+    raise ValueError(
+        f'ranks is {ranks!r}. Give "same", "sum", "mean", "concat", "merge" or "distinct", or one '
+        'of the first four for each axis of the mesh, as in {"dp": "concat", "tp": "same"}.'
+    )
+
+
+def _tolerance(argument: str, value: object) -> float | None:
     if value is None:
         return None
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:

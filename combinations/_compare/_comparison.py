@@ -2,35 +2,26 @@
 
 import contextlib
 import difflib
-import unittest
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from combinations._adapters import _registry, _task
 from combinations._adapters._protocol import Clusters, part_of
-from combinations._compare import _differences, _joining, _references, _seeds
-from combinations._compare._differences import ValueCheck
-from combinations._compare._joining import Key, Value, listed
+from combinations._compare import _joining, _probe, _readers, _seeds, _verdict
+from combinations._compare._joining import listed
 from combinations._compare._recording import Recording
-from combinations._compare._references import Reference
-from combinations._matrix import _ids, _labels
+from combinations._matrix import _ids
 from combinations._run import _case, _requirements, _reservation, _watching
 from combinations._run._body import MisuseError
 from combinations._run._case import CaseRun
-from combinations._run._distribution import NamedDistribution, cluster_of, distributions_in
+from combinations._run._distribution import distributions_in
 from combinations._run._result import Execute
 from combinations._run._state import STATE
 
 __tracebackhide__ = True
 
-# How many of a case's values the report holds.
-_MAX_REPORTED = 500
-
 _Test = TypeVar("_Test")
-
-
-class BadReferenceError(AssertionError):
-    """The reference fails, or does not agree with itself. That says nothing about the case."""
 
 
 def attach(test: _Test, comparison: "Comparison") -> _Test:
@@ -71,20 +62,19 @@ class Comparison(_case.Watcher):
 
     def before(self, run: CaseRun, execute: Execute) -> None:
         checks = _recording(run).checks
-        if _references.is_running(execute):
+        if _probe.is_probed(run):
             checks.append(lambda recordings: None)
             return
         own = run.case.row.values
         chosen = {key: _checked(key, value, own, execute) for key, value in self.reference.items()}
         changes = {k: v for k, v in chosen.items() if k not in own or not _is_same(own[k], v)}
         if not changes:
-            run.own_reference = all(each is _check_alone for each in checks)
-            checks.append(_check_alone)
+            run.own_reference = run.own_reference or not checks
+            checks.append(functools.partial(_verdict.check_alone, run, execute))
             return
         run.own_reference = False
         _start_server(run)
-        against = _Against(run, execute, chosen, changes)
-        checks.append(against.check)
+        checks.append(_verdict.Against(run, execute, chosen, changes).check)
 
     @contextlib.contextmanager
     def around_case(self, run: CaseRun) -> Iterator[None]:
@@ -96,14 +86,21 @@ class Comparison(_case.Watcher):
     ) -> contextlib.AbstractContextManager[list[Any]]:
         return _seeds.for_fixture(run, name, _recording(run).seeded_fixtures)
 
-    def around_body(self, run: CaseRun) -> contextlib.AbstractContextManager[None]:
-        return _recording(run).opened()
+    @contextlib.contextmanager
+    def around_body(self, run: CaseRun) -> Iterator[None]:
+        recording, noise = _recording(run), _probe.of(run).noise
+        with contextlib.ExitStack() as stack:
+            if not recording.is_open:  # Else another `compare_with` has done all this.
+                stack.enter_context(_seeds.noting_draws(run, recording))
+                for reader in _readers.of(_seeds.frameworks(run)):
+                    if noise:
+                        stack.enter_context(reader.noisy(noise))
+                stack.enter_context(recording.opened())
+            yield
 
     def after(self, run: CaseRun, recorded: Sequence[Any]) -> None:
-        # A task that runs no test, as a parameter server does not, has no recording.
-        recordings = [each for each in recorded if each is not None]
         try:
-            _recording(run).checks.pop(0)(recordings)
+            _recording(run).checks.pop(0)(recorded)
         except _joining.NothingRecordedError as error:
             raise MisuseError(error) from None
 
@@ -200,104 +197,3 @@ def _is_same(first: Any, second: Any) -> bool:
         return type(first) is type(second) and (first == second) is True
     except (ValueError, TypeError, RuntimeError):  # It holds an array, which has no truth value.
         return False
-
-
-def _check_alone(recordings: Sequence[Recording]) -> None:
-    if problem := _references.problem_within(_joining.join(recordings)):
-        raise AssertionError(problem)
-
-
-def _replicas(values: Mapping[str, Any], recorded: Mapping[Key, Value]) -> int:
-    """Returns the number of replicas. For a user's own distribution it goes by the copies."""
-    for distribution in distributions_in(values).values():
-        if topology := _requirements.topology_of(distribution):
-            is_async = topology.kind == "parameter_server"  # Its workers do not reduce together.
-            return len(topology.devices) if is_async else topology.replicas
-    counts = [cluster_of(each).worker_count for each in distributions_in(values).values()]
-    return max(counts + [len(each) for v in recorded.values() for each in v.leaves.values()])
-
-
-class _Against:
-    """One case against its reference. Making it runs the reference, unless that is cached.
-
-    Args:
-        run: The case.
-        execute: Runs its test.
-        chosen: The values that `compare_with` gives.
-        changes: Those that the case does not have.
-
-    Raises:
-        unittest.SkipTest: If the reference skips.
-        BadReferenceError: If it fails.
-    """
-
-    def __init__(
-        self, run: CaseRun, execute: Execute, chosen: Mapping[str, Any], changes: Mapping[str, Any]
-    ) -> None:
-        self._run, self._execute = run, execute
-        self._name = ", ".join(f"{k}={_labels.Axis().label(v)}" for k, v in chosen.items())
-        self._may_change_dtype = not all(isinstance(v, NamedDistribution) for v in changes.values())
-        combination = {**run.case.row.values, **chosen}
-        self._reference: Reference = _references.CACHE.get(execute, combination, run.case)
-        if self._reference.skip is not None:
-            raise unittest.SkipTest(f"Its reference, {self._name}, skips: {self._reference.skip}")
-        if self._reference.is_empty:
-            raise MisuseError(
-                BadReferenceError(
-                    f"{self._reference.problem} That was in its reference, {self._name}."
-                )
-            )
-        if self._reference.problem:
-            raise BadReferenceError(
-                f"Its reference, {self._name}, fails, so this case was not run. Mend the reference "
-                f"first.\n{self._reference.problem}"
-            )
-        if run.case.test.body.is_async:
-            self._run_reference_again()  # Later, the case's event loop would be in the way.
-
-    def check(self, recordings: Sequence[Recording]) -> None:
-        values, expected = _joining.join(recordings), self._reference.values
-        sides = ("this case", f"its reference, {self._name}")
-        if sentence := _differences.unmatched_name(values, expected, sides):
-            self._check_reference_repeats()
-            raise AssertionError(f"{sentence} Record the same names in both, equally often.")
-        checks = _differences.check(values, expected, self._may_change_dtype)
-        wrong = [each for each in checks if not each.passes]
-        first_wrong = checks.index(wrong[0]) if wrong else 0
-        if wrong:
-            self._check_reference_repeats()
-        reported = checks[max(0, first_wrong - _MAX_REPORTED // 2) :][:_MAX_REPORTED]
-        self._run.compared = [*self._run.compared, *(each.compared() for each in reported)]
-        if wrong:
-            replicas = _replicas(self._run.case.row.values, values)
-            raise AssertionError(self._message(wrong, checks[:first_wrong], replicas))
-
-    def _message(
-        self, wrong: Sequence[ValueCheck], earlier: Sequence[ValueCheck], replicas: int
-    ) -> str:
-        lines = [
-            f"{wrong[0].value.label!r} differs from its reference, {self._name}.",
-            wrong[0].explanation(replicas),
-        ]
-        if earlier:
-            lines.append(f"All before it matched, up to {earlier[-1].value.label!r}.")
-        if later := listed(repr(each.value.label) for each in wrong[1:]):
-            lines.append(f"Later values that differ too: {later}.")
-        return "\n".join(lines)
-
-    def _run_reference_again(self) -> None:
-        reference = self._reference
-        if not reference.has_run_again:
-            second = _references.run(self._execute, reference.combination)
-            reference.instability = _references.instability(reference, second)
-            reference.has_run_again = True
-
-    def _check_reference_repeats(self) -> None:
-        self._run_reference_again()
-        if instability := self._reference.instability:
-            raise BadReferenceError(
-                f"The reference, {self._name}, does not agree with a second run of itself, so "
-                "nothing can be compared with it. Seed each generator that the test makes, as in "
-                "np.random.default_rng(0), and let no state or clock reach what it records.\n"
-                + instability
-            )

@@ -1,25 +1,26 @@
-"""Finds what differs between the values of two runs, or between the ranks of one, and says so."""
+"""Finds what differs between the values of two runs, or between the ranks of one."""
 
 import collections
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping
 
-import numpy as np
-
-from combinations._compare import _distance, _joining, _patterns
-from combinations._compare._distance import Distance, Measurement, Precision
+from combinations._compare import _distance
+from combinations._compare._distance import Distance, Floor, Measurement, Precision
 from combinations._compare._joining import Holder, Key, Value, listed, on, times
 from combinations._compare._storage import Array
-from combinations._matrix import _words
 from combinations._report._record import Compared
 
-_MAX_LINES = 10
+# A value's key, and a leaf's path in it.
+LeafKey = tuple[Key, str]
+Floors = dict[LeafKey, Floor]
+
 _UNMEASURED = Measurement(math.inf, 0.0, "other")
 
 
 @dataclasses.dataclass
-class _Copy:
+class Copy:
     """One leaf, as some holders have it."""
 
     array: Array
@@ -28,249 +29,210 @@ class _Copy:
     measurement: Measurement = _UNMEASURED
 
 
-def _distinct(copies: Mapping[Holder, Array]) -> list[_Copy]:
+def _grouped(copies: Mapping[Holder, Array]) -> list[Copy]:
     """Groups the holders of equal copies. Most runs have one group, which is measured once."""
-    groups: list[_Copy] = []
+    groups: list[Copy] = []
     for holder, array in copies.items():
         equal = next((each for each in groups if _distance.are_equal(array, each.array)), None)
         if equal:
             equal.holders.append(holder)
         else:
-            groups.append(_Copy(array, [holder]))
+            groups.append(Copy(array, [holder]))
     return groups
+
+
+class LeafCheck:
+    """The copies of one leaf, against the reference's and against each other.
+
+    Attributes:
+        value: The value that it is in.
+        path: Its path there.
+        copies: Each that is unlike the others.
+        expected: The reference's.
+        precision: The one that it is judged in. None if it must be equal.
+        floor: How far noise moves it, if that is known.
+        disagreement: A copy that is too far from the first, and how far.
+    """
+
+    def __init__(self, value: Value, path: str, expected: Array, may_change_dtype: bool) -> None:
+        self.value, self.path, self.expected = value, path, expected
+        self.copies = first, *others = _grouped(value.leaves[path])
+        self.floor: Floor | None = None
+        own, theirs = _distance.precision_of(first.array), _distance.precision_of(expected)
+        # Ranks do the same sums in the same order, so half precision earns their copies no slack.
+        fine = own and max(own, _distance.FLOAT32, key=lambda each: each.bits)
+        if theirs and not may_change_dtype:
+            own = fine
+        self.precision = min(filter(None, [own, theirs]), key=lambda x: x.bits, default=None)
+        apart = ((x, self._measure(x.array, first.array, fine, None)) for x in others)
+        self.disagreement = next((each for each in apart if not each[1].passes), None)
+        for copy in self.copies:
+            if copy.array.shape == expected.shape:
+                copy.distance = _distance.measure(copy.array, expected)
+        self.judge(None)
+
+    def judge(self, floor: Floor | None) -> None:
+        self.floor = floor
+        for copy in self.copies:
+            copy.measurement = self.measure(copy.array, copy.distance)
+
+    def measure(self, actual: Array, distance: Distance | None = None) -> Measurement:
+        return self._measure(actual, self.expected, self.precision, self.floor, distance)
+
+    def _measure(
+        self,
+        actual: Array,
+        expected: Array,
+        precision: Precision | None,
+        floor: Floor | None,
+        distance: Distance | None = None,
+    ) -> Measurement:
+        if actual.shape != expected.shape:
+            return _UNMEASURED
+        distance = distance or _distance.measure(actual, expected)
+        is_numeric = _distance.is_numeric(actual) and _distance.is_numeric(expected)
+        rounding = precision.tolerance if precision and is_numeric else 0.0
+        if distance.non_finite:
+            return Measurement(math.inf, rounding, "other", distance.worst)
+        rtol, atol = self.value.rtol, self.value.atol
+        if is_numeric and (rtol, atol) != (None, None):
+            rtol = rounding if rtol is None else rtol
+            atol = min(rtol, rounding) * distance.size if atol is None else atol
+            return _distance.by_element(actual, expected, rtol, atol)
+        if precision is None or not is_numeric:
+            return Measurement(distance.differing, 0.0, "count", distance.worst)
+        terms = max(map(_distance.size_of_terms, (actual, expected))) if distance.differing else 0
+        return _distance.by_default_rule(distance, precision, floor, terms)
+
+    @property
+    def worst(self) -> Copy:
+        return max(self.copies, key=lambda copy: copy.measurement.badness)
+
+    @property
+    def measurement(self) -> Measurement:
+        """The worst, against the reference or else between the copies."""
+        own = self.worst.measurement
+        return self.disagreement[1] if self.disagreement and own.passes else own
+
+    @property
+    def passes(self) -> bool:
+        return self.measurement.passes
+
+    @property
+    def relative_error(self) -> float | None:
+        """Its error as a share of its size, if a floor could excuse that."""
+        measurement = self.worst.measurement
+        return measurement.error if measurement.measure in ("relative", "peak") else None
+
+    @property
+    def checks_nothing(self) -> bool:
+        """Whether its floor is so loose that zeros would pass."""
+        distance, floor = self.worst.distance, self.floor
+        if floor is None or distance is None or self.relative_error is None:
+            return False
+        return _distance.FLOORS * floor.whole >= distance.size
 
 
 class ValueCheck:
     """One recorded value against its reference.
 
     Args:
+        key: Its key.
         value: The case's.
         reference: The reference's. Its first copy of each leaf stands for all.
         may_change_dtype: False if the runs differ only in strategy, which is no reason to lose
             precision.
+
+    Attributes:
+        leaves: Those that both have.
+        unmatched: The path of each other leaf, and which of the two has it.
+        is_tight: Whether it passes with no floors.
     """
 
-    def __init__(self, value: Value, reference: Value, may_change_dtype: bool) -> None:
-        self.value = value
-        self._may_change_dtype = may_change_dtype
-        self._expected = {path: next(iter(c.values())) for path, c in reference.leaves.items()}
-        self._copies = {p: _distinct(c) for p, c in value.leaves.items() if p in self._expected}
-        self._size_in_test = 0.0
-        self._disagreements: dict[str, tuple[_Copy, Measurement]] = {}
-        for path, copies in self._copies.items():
-            for copy in copies:
-                if copy.array.shape == self._expected[path].shape:
-                    copy.distance = _distance.measure(copy.array, self._expected[path])
-        self.size = _distance.pooled_size(
-            c[0].distance for c in self._copies.values() if c[0].distance
-        )
+    def __init__(self, key: Key, value: Value, reference: Value, may_change_dtype: bool) -> None:
+        self.key, self.value = key, value
+        own, theirs = value.leaves, reference.leaves
+        self.leaves = [
+            LeafCheck(value, path, next(iter(theirs[path].values())), may_change_dtype)
+            for path in own
+            if path in theirs
+        ]
+        self.unmatched = {path: "case" for path in own if path not in theirs}
+        self.unmatched |= {path: "reference" for path in theirs if path not in own}
+        self.is_tight = self.passes
 
-    def judge(self, size_in_test: float) -> None:
-        """Measures each copy, now that the size of the test's largest value is known."""
-        self._size_in_test = size_in_test
-        for path, (first, *others) in self._copies.items():
-            for copy in (first, *others):
-                copy.measurement = self._measurement(
-                    copy.array, self._expected[path], copy.distance
-                )
-            for copy in others:
-                measurement = self._measurement(copy.array, first.array, between_ranks=True)
-                if not measurement.passes:
-                    self._disagreements.setdefault(path, (copy, measurement))
-
-    def _precision(self, actual: Array, expected: Array) -> Precision | None:
-        own, theirs = _distance.precision_of(actual), _distance.precision_of(expected)
-        if own and theirs and not self._may_change_dtype:
-            own = max(own, _distance.FLOAT32, key=lambda each: each.bits)
-        return min(filter(None, [own, theirs]), key=lambda each: each.bits, default=None)
-
-    def _measurement(
-        self,
-        actual: Array,
-        expected: Array,
-        distance: Distance | None = None,
-        between_ranks: bool = False,
-    ) -> Measurement:
-        if actual.shape != expected.shape:
-            return _UNMEASURED
-        distance = distance or _distance.measure(actual, expected)
-        is_numeric = _distance.is_numeric(actual) and _distance.is_numeric(expected)
-        precision = self._precision(actual, expected) if is_numeric else None
-        if distance.non_finite:
-            return Measurement(
-                math.inf, precision.tolerance if precision else 0.0, "other", distance.worst
-            )
-        rtol, atol = self.value.rtol, self.value.atol
-        if is_numeric and (rtol, atol) != (None, None):
-            rounding = precision.tolerance if precision else 0.0
-            rtol = rounding if rtol is None else rtol
-            atol = min(rtol, rounding) * max(distance.size, self.size) if atol is None else atol
-            return _distance.by_element(actual, expected, rtol, atol)
-        if precision is None:
-            return Measurement(distance.differing, 0.0, "count", distance.worst)
-        if not distance.differing:
-            return Measurement(0.0, precision.tolerance, "relative")
-        if precision is _distance.FLOAT64 and _holds_float32(actual, expected):
-            precision = _distance.FLOAT32
-        beside = max(self.size, *map(_distance.size_of_terms, (actual, expected)))
-        if between_ranks:
-            # Copies are mostly equal to the bit, so half precision earns a small leaf no slack.
-            beside *= min(1.0, _distance.FLOAT32.tolerance / precision.tolerance)
-        return _distance.by_default_rule(
-            actual, expected, distance, precision, beside, self._size_in_test
-        )
-
-    @property
-    def _measurements(self) -> list[Measurement]:
-        measurements = [copy.measurement for copies in self._copies.values() for copy in copies]
-        measurements += [measurement for _, measurement in self._disagreements.values()]
-        if self._expected.keys() != self.value.leaves.keys():
-            measurements.append(_UNMEASURED)
-        return measurements
+    def judge(self, floors: Floors) -> None:
+        for leaf in self.leaves:
+            leaf.judge(floors.get((self.key, leaf.path)))
 
     @property
     def passes(self) -> bool:
-        return all(measurement.passes for measurement in self._measurements)
+        return not self.unmatched and all(leaf.passes for leaf in self.leaves)
+
+    @property
+    def checks_nothing(self) -> bool:
+        return not self.is_tight and all(leaf.checks_nothing for leaf in self.leaves)
+
+    @property
+    def measurement(self) -> Measurement:
+        """That of its worst leaf."""
+        measurements = [_UNMEASURED] if self.unmatched else [x.measurement for x in self.leaves]
+        return max(measurements, key=lambda measurement: measurement.badness)
 
     def compared(self) -> Compared:
-        """Returns its worst leaf, for the report."""
-        worst = max(self._measurements, key=lambda measurement: measurement.badness)
-        error = float(worst.error) if math.isfinite(worst.error) else None
-        return Compared(self.value.label, error, min(worst.tolerance, np.finfo(float).max))
-
-    def explanation(self, replicas: int, with_patterns: bool = True) -> str:
-        """Returns the patterns that all its wrong leaves share, then a line for each of them."""
-        own, expected = self.value.leaves, self._expected
-        lines = [
-            f"{path or 'A lone array'} is only in the case." for path in own if path not in expected
-        ]
-        lines += [
-            f"{p or 'A lone array'} is only in the reference." for p in expected if p not in own
-        ]
-        wrong = [
-            path
-            for path, copies in self._copies.items()
-            if path in self._disagreements or not all(copy.measurement.passes for copy in copies)
-        ]
-        shown = wrong[:_MAX_LINES]
-        patterns = {path: self._pattern(path, replicas, with_patterns) for path in shown}
-        headline = []
-        if len(set(patterns.values())) == 1 and patterns[shown[0]]:
-            # The leaves that are not shown must bear it out too.
-            rest = (self._pattern(path, replicas, with_patterns) for path in wrong[_MAX_LINES:])
-            if all(each == patterns[shown[0]] for each in rest):
-                headline, patterns = [patterns[shown[0]]], {}
-        lines += [f"{self._line(path)} {patterns.get(path, '')}".rstrip() for path in shown]
-        if more := len(lines) + len(wrong) - len(shown) - len(lines[:_MAX_LINES]):
-            lines[_MAX_LINES:] = [f"... and {more:,} more leaves."]
-        return "\n".join([*headline, *(f"  {line}" for line in lines), *self._advice(wrong)])
-
-    def _pattern(self, path: str, replicas: int, with_reference: bool) -> str:
-        copies, expected = self._copies[path], self._expected[path]
-
-        def matches(array: Array) -> bool:
-            return self._measurement(array, expected).passes
-
-        for word, is_bad in (("NaN", np.isnan), ("infinity", np.isinf)):
-            suspects = [c for c in copies if c.distance and c.distance.non_finite == word]
-            guilty = [c for c in suspects if any(is_bad(x).any() for x in c.array.chunks())]
-            if guilty:
-                return f"It has {word}{on([holder for c in guilty for holder in c.holders])}."
-        parts = list(self.value.leaves[path].values())
-        if path in self._disagreements:
-            who = "replicas" if copies[0].holders[0].rank is None else "ranks"
-            cause = with_reference and _patterns.of_parts(parts, expected, matches)
-            return f"The {who} disagree with each other{f': {cause}' if cause else ''}."
-        first = copies[0]
-        if not with_reference or first.measurement.passes:
-            return ""
-        if first.distance is None or first.distance.non_finite:
-            return ""
-        precision = self._precision(first.array, expected)
-        found = _patterns.of_leaf(
-            first.array, expected, first.distance, precision, replicas, matches
-        )
-        return f"It is {found}." if found else ""
-
-    def _line(self, path: str) -> str:
-        copies, expected = self._copies[path], self._expected[path]
-        name = f"{self.value.label}{path}"
-        if wrong := [copy for copy in copies if not copy.measurement.passes]:
-            worst = max(wrong, key=lambda copy: copy.measurement.badness)
-            holders = (
-                sorted(holder for copy in wrong for holder in copy.holders)
-                if len(wrong) > 1
-                else wrong[0].holders
-            )
-            return f"{name}{on(holders)}: {_describe(worst.array, expected, worst.measurement)}"
-        copy, measurement = self._disagreements[path]
-        sides = f"{on(copy.holders)}, against that{on(copies[0].holders)}"
-        return f"{name}{sides}: {_describe(copy.array, copies[0].array, measurement)}"
-
-    def _advice(self, wrong: Sequence[str]) -> list[str]:
-        measurements = [copy.measurement for path in wrong for copy in self._copies[path]]
-        is_small = all(
-            measurement.measure in ("relative", "peak")
-            and measurement.tolerance < _distance.FLOAT16.tolerance
-            and measurement.error < 2.0 ** (1 - _distance.BFLOAT16.bits)
-            for measurement in measurements
-        )
-        if not measurements or not is_small or self._disagreements:
-            return []
-        return [
-            "The error is small. If a step is meant to lose precision, as under autocast, give "
-            "record an rtol and an atol."
-        ]
-
-
-def _holds_float32(*arrays: Array) -> bool:
-    """Returns whether float64 arrays only hold float32 results, as one of `loss.item()` does."""
-    has_fractions = any((chunk != np.floor(chunk.real)).any() for chunk in arrays[0].chunks())
-    return has_fractions and all(_distance.fits_in(each, _distance.FLOAT32) for each in arrays)
-
-
-def _describe(actual: Array, expected: Array, measurement: Measurement) -> str:
-    if actual.shape != expected.shape:
-        first, second = (
-            "None" if _joining.is_none(a) else f"of shape {a.shape}" for a in (actual, expected)
-        )
-        return f"it is {first}, not {second}."
-    first, second = (_element(array, measurement.worst) for array in (actual, expected))
-    if actual.dtype != expected.dtype and "object" not in (actual.dtype, expected.dtype):
-        first, second = f"{first} ({actual.dtype})", f"{second} ({expected.dtype})"
-    index = [int(each) for each in np.unravel_index(measurement.worst, actual.shape)]
-    element = f"{f'element {index}' if index else 'it'} is {first}, not {second}"
-    limit = f"{measurement.error:.2g}, where {measurement.tolerance:.2g} is allowed"
-    if measurement.measure == "relative":
-        return f"{element}. The relative error is {limit}."
-    if measurement.measure == "peak":
-        return f"{element}. Relative to the largest element, that is {limit}."
-    if measurement.measure == "absolute":
-        return f"{element}. The error is {limit}."
-    if measurement.measure == "count" and index:
-        return f"{element}. Of {actual.size:,} elements, {measurement.error:,} differ."
-    return f"{element}."
-
-
-def _element(array: Array, index: int) -> str:
-    item = array.read(index, index + 1)[0]
-    text = repr(item.decode(errors="backslashreplace")) if isinstance(item, bytes) else str(item)
-    return _words.cut(text)
+        error, tolerance, _, _, floor = self.measurement
+        finite = float(error) if math.isfinite(error) else None
+        return Compared(self.value.label, finite, min(tolerance, sys.float_info.max), floor)
 
 
 def check(
     values: Mapping[Key, Value], reference: Mapping[Key, Value], may_change_dtype: bool = True
 ) -> list[ValueCheck]:
-    """Judges each value that both runs have, in the order of recording."""
-    checks = [
-        ValueCheck(value, reference[key], may_change_dtype)
-        for key, value in values.items()
-        if key in reference
+    """Judges each value that both runs have, with no floors, in the order of recording."""
+    is_merged = any(value.ranks == "merge" for value in values.values())  # No rank has the order.
+    return [
+        ValueCheck(key, values[key], reference[key], may_change_dtype)
+        for key in (reference if is_merged else values)
+        if key in values and key in reference and values[key].ranks != "distinct"
     ]
-    size_in_test = max((each.size for each in checks), default=0.0)
-    for each in checks:
-        each.judge(size_in_test)
-    return checks
+
+
+def are_alike(first: Mapping[Key, Value], second: Mapping[Key, Value]) -> bool:
+    """Returns whether two runs of one combination gave each holder the same, but for rounding."""
+
+    def by_holder(values: Mapping[Key, Value]) -> dict[Key, Value]:
+        return {
+            (f"{key}{path}{holder}", 0): dataclasses.replace(
+                value, leaves={"": {holder: array}}, rtol=None, atol=None
+            )
+            for key, value in values.items()
+            for path, copies in value.leaves.items()
+            for holder, array in copies.items()
+        }
+
+    own, theirs = by_holder(first), by_holder(second)
+    return own.keys() == theirs.keys() and all(each.passes for each in check(own, theirs))
+
+
+def wrong_leaves(checks: Iterable[ValueCheck]) -> list[LeafCheck]:
+    return [leaf for each in checks for leaf in each.leaves if not leaf.passes]
+
+
+def not_distinct(values: Mapping[Key, Value]) -> str | None:
+    """Returns a sentence about the first leaf that is to differ between ranks, and does not."""
+    for value in (each for each in values.values() if each.ranks == "distinct"):
+        for path, copies in value.leaves.items():
+            for copy in (each for each in _grouped(copies) if len(each.holders) > 1):
+                return (
+                    f"{value.label!r}{path} is the same{on(copy.holders)}, though it is recorded "
+                    f'with ranks="distinct"{at(value.place)}. If it is random, each rank needs a '
+                    "seed of its own."
+                )
+    return None
+
+
+def at(place: str) -> str:
+    return f", at {place}" if place else ""
 
 
 def unmatched_name(

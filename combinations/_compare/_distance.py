@@ -1,23 +1,24 @@
 """The tolerance rule: how far an array is from its reference, and how far it may be.
 
 Rounding leaves in each element an error that follows the size of the terms that were added to make
-it, and not the element's own size. So a leaf is judged whole. The root mean square of its error
-may be a few epsilons of its own root mean square, or of that of the whole recorded value if that
-is larger, which is what lets a gradient that is zero but for rounding pass. A second bound, on the
-largest error, keeps one wrong element from hiding among millions.
+it, and not the element's own size. So a leaf is judged whole, by the root mean square of its error.
+That may be a few epsilons of the leaf's own size, or a few times its floor: how far it moves when
+the reference runs with noise (see `_floors`). A second bound, on the largest error, keeps one wrong
+element from hiding among millions.
 
 docs/comparing.md states the rule for users.
 """
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from combinations._compare import _storage
 from combinations._compare._joining import Sum
+from combinations._compare._noise import MASK_FILL
 from combinations._compare._storage import Array
 
 
@@ -26,7 +27,7 @@ class Precision(NamedTuple):
 
     Attributes:
         bits: The bits of its significand.
-        epsilons: How many of its epsilons rounding may add up to.
+        epsilons: How many of its epsilons a leaf may be off by, whatever its floor.
         smallest: Its smallest normal number, below which errors stop shrinking.
     """
 
@@ -35,14 +36,18 @@ class Precision(NamedTuple):
     smallest: float
 
     @property
+    def epsilon(self) -> float:
+        return 2.0 ** (1 - self.bits)
+
+    @property
     def tolerance(self) -> float:
-        return self.epsilons * 2.0 ** (1 - self.bits)
+        return self.epsilons * self.epsilon
 
 
 FLOAT64 = Precision(53, 4096, 2.0**-1022)
 FLOAT32 = Precision(24, 64, 2.0**-126)
-FLOAT16 = Precision(11, 16, 2.0**-14)
-BFLOAT16 = Precision(8, 8, 2.0**-126)
+FLOAT16 = Precision(11, 4, 2.0**-14)
+BFLOAT16 = Precision(8, 2, 2.0**-126)
 _FLOAT8 = Precision(4, 1, 2.0**-6)
 _PRECISIONS = {
     "float32": FLOAT32,
@@ -53,14 +58,14 @@ _PRECISIONS = {
     "float": FLOAT32,
     "complex": FLOAT32,
 }
+# How many floors a leaf may be off by.
+FLOORS = 4
 # One element may be off by this many times the tolerance, relative to the largest.
 _PEAK_FACTOR = 4
-# Attention masks are filled with -1e4 or less, which bfloat16 rounds to -9984.
-_MASK_FILL = -9000.0
+# Or by this many times the largest change that noise made, which varies more than a floor does.
+_PEAK_FLOORS = 8
 # With fewer distinct magnitudes, two arrays may be proportional by chance.
 _MIN_MAGNITUDES = 4
-# A small leaf counts as scaled only if the factor leaves no more than this share of its error.
-_MAX_UNEXPLAINED = 0.05
 
 
 def precision_of(array: Array) -> Precision | None:
@@ -158,7 +163,7 @@ def measure(actual: Array, expected: Array) -> Distance:
             is_nan = np.isnan(first) | np.isnan(second)
             found.non_finite = "NaN" if is_nan.any() else "infinity"
             found.worst = start + int((is_nan if is_nan.any() else differs & ~finite).argmax())
-        counts = finite & (differs | (second.real > _MASK_FILL))
+        counts = finite & (differs | (second.real > MASK_FILL))
         errors, magnitudes = np.abs(first - second), np.abs(second)
         if not counts.all():
             errors[~counts] = magnitudes[~counts] = 0
@@ -171,12 +176,6 @@ def measure(actual: Array, expected: Array) -> Distance:
     return found
 
 
-def pooled_size(distances: Iterable[Distance]) -> float:
-    """Returns the root mean square of several leaves, less any count that is kept as a float."""
-    kept = [d for d in distances if d.counted > 1 or d.differing or not d.peak.is_integer()]
-    return math.hypot(*(d.norm for d in kept)) / math.sqrt(sum(d.counted for d in kept) or 1)
-
-
 @np.errstate(all="ignore")
 def size_of_terms(array: Array) -> float:
     """Returns the root mean square of the largest part of a sum, since its parts may cancel."""
@@ -186,13 +185,13 @@ def size_of_terms(array: Array) -> float:
 
 @np.errstate(all="ignore")
 def factor(actual: Array, expected: Array, distance: Distance, tolerance: float) -> float | None:
-    """Returns the number that `expected` was multiplied by to give `actual`, if there is one."""
+    """Returns the number that `expected` was multiplied by to give `actual`, if one explains it."""
     if not distance.norm or distance.non_finite:
         return None
 
     def scaled() -> Iterator[tuple[Any, Any]]:
         for _, first, second in _pairs(actual, expected):
-            counts = (first != second) | (np.isfinite(second) & (second.real > _MASK_FILL))
+            counts = (first != second) | (np.isfinite(second) & (second.real > MASK_FILL))
             yield (
                 _in_double(first[counts]) / distance.norm,
                 _in_double(second[counts]) / distance.norm,
@@ -200,7 +199,8 @@ def factor(actual: Array, expected: Array, distance: Distance, tolerance: float)
 
     number = sum(float((first * second.conj()).real.sum()) for first, second in scaled())
     residual = math.hypot(*(_norm(np.abs(first - number * second)) for first, second in scaled()))
-    return number if residual <= tolerance * abs(number) else None
+    most = min(tolerance * abs(number), abs(number) / 4, abs(number - 1) / 4)
+    return number if residual <= most else None
 
 
 def is_varied(array: Array) -> bool:
@@ -217,21 +217,22 @@ def is_varied(array: Array) -> bool:
 def fits_in(array: Array, precision: Precision) -> bool:
     """Returns whether every element has so few bits that the given precision can hold it."""
     return array.kind == "f" and all(
-        (significant_bits(chunk) <= precision.bits).all() for chunk in array.chunks()
+        (_significant_bits(chunk) <= precision.bits).all() for chunk in array.chunks()
     )
 
 
-def significant_bits(chunk: Any) -> Any:
+def _significant_bits(chunk: Any) -> Any:
     """Returns the bits from the highest to the lowest that is set, of each number but zero."""
     fractions, _ = np.frexp(np.abs(chunk[np.isfinite(chunk) & (chunk != 0)]).astype(float))
     whole = (fractions * 2.0**53).astype(np.int64)
     return 53 - np.log2(whole & -whole)
 
 
-def _is_left_by_cancelling(array: Array, precision: Precision) -> bool:
-    """Returns whether an array has lost half its bits, as the difference of near numbers does."""
-    bits = significant_bits(next(array.chunks()).real)
-    return bool(bits.size) and np.median(bits) <= precision.bits / 2
+class Floor(NamedTuple):
+    """How far noise moved a leaf: the root mean square of the change, and the largest change."""
+
+    whole: float = 0.0
+    peak: float = 0.0
 
 
 class Measurement(NamedTuple):
@@ -240,14 +241,16 @@ class Measurement(NamedTuple):
     Attributes:
         error: Infinite if there is no measure of it.
         tolerance: The largest error that passes.
-        measure: What `error` is: "relative", "peak", "absolute", "count" or "other".
+        measure: What `error` is.
         worst: The element to show, in row-major order.
+        floor: The error that rounding alone gives, if that was measured.
     """
 
     error: float
     tolerance: float
-    measure: str
+    measure: Literal["relative", "peak", "absolute", "count", "other"]
     worst: int = 0
+    floor: float | None = None
 
     @property
     def passes(self) -> bool:
@@ -261,48 +264,22 @@ class Measurement(NamedTuple):
 
 
 def by_default_rule(
-    actual: Array,
-    expected: Array,
-    distance: Distance,
-    precision: Precision,
-    size_beside: float,
-    size_in_test: float,
+    distance: Distance, precision: Precision, floor: Floor | None, size_of_terms: float = 0.0
 ) -> Measurement:
-    """Judges a floating-point leaf that has no NaN and no stray infinity.
+    """Judges a floating-point leaf that has no NaN and no stray infinity."""
+    moved = floor or Floor()
 
-    Args:
-        actual: The leaf.
-        expected: Its reference.
-        distance: What `measure` found.
-        precision: That of its dtype.
-        size_beside: The size of what it was recorded with, or was summed from.
-        size_in_test: The size of the largest value that the test recorded.
-    """
-    tolerance = precision.tolerance
+    def relative(error: float, size: float, moved: float, least: float, floors: int) -> Measurement:
+        size = max(size, size_of_terms, precision.smallest)
+        unit = max(size, moved)
+        allowed = max(least * (size / unit), floors * (moved / unit))
+        own_floor = max(moved / unit, precision.epsilon / 2 * (size / unit)) if floor else None
+        return Measurement(error / unit, allowed, "relative", distance.worst, own_floor)
 
-    def relative_to(least: float) -> Measurement:
-        whole = distance.error / max(distance.size, least, precision.smallest)
-        peak = distance.peak_error / max(distance.peak, least, precision.smallest)
-        if whole > tolerance or whole >= peak / _PEAK_FACTOR:
-            return Measurement(whole, tolerance, "relative", distance.worst)
-        return Measurement(peak, tolerance * _PEAK_FACTOR, "peak", distance.worst)
-
-    alone = relative_to(0.0)
-    if alone.passes:
-        return alone
-    lenient = relative_to(size_beside)
-    if not lenient.passes and precision.bits >= FLOAT32.bits:
-        # A leaf that is zero but for rounding may have been recorded by itself.
-        unit = min(size_in_test, 1.0)
-        is_tiny = distance.peak + distance.peak_error <= tolerance * unit
-        if is_tiny and _is_left_by_cancelling(expected if distance.norm else actual, precision):
-            lenient = relative_to(unit)
-    if not lenient.passes:
-        return alone
-    # Rounding does not scale a whole leaf, so one that is scaled is no noise, however small.
-    residual = min(tolerance, _MAX_UNEXPLAINED * distance.error / (distance.size or 1))
-    is_scaled = is_varied(expected) and factor(actual, expected, distance, residual)
-    return alone if is_scaled else lenient
+    whole = relative(distance.error, distance.size, moved.whole, precision.tolerance, FLOORS)
+    least = precision.tolerance * _PEAK_FACTOR
+    peak = relative(distance.peak_error, distance.peak, moved.peak, least, _PEAK_FLOORS)
+    return whole if peak.passes or not whole.passes else peak._replace(measure="peak")
 
 
 @np.errstate(all="ignore")

@@ -2,13 +2,16 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from combinations._compare._recording import Entry, Recording
 from combinations._compare._storage import Array
+from combinations._compare._tree import Leaf, Shard
 from combinations._matrix import _words
 
 __tracebackhide__ = True
@@ -28,10 +31,11 @@ class NothingRecordedError(RecordingError):
 
 
 class Holder(NamedTuple):
-    """Who held a copy. Each is None where there is only one."""
+    """Who held a copy. The rank and the replica are each None where there is only one."""
 
     rank: int | None
     replica: int | None
+    shards: tuple[Shard, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,26 +48,36 @@ class Value:
         ranks: As given to `record`.
         rtol: As given.
         atol: As given.
+        place: The file and line of that call.
     """
 
     label: str
     leaves: dict[str, dict[Holder, Array]]
-    ranks: str
+    ranks: str | dict[str, str]
     rtol: float | None
     atol: float | None
+    place: str
 
 
 def listed(items: Iterable[object]) -> str:
     return _words.listed(items, _MAX_LISTED)
 
 
-def on(holders: Sequence[Holder]) -> str:
-    """Returns " on ranks 0 and 2" or the like, or nothing if there is only one holder at all."""
-    ranks, replicas = ([*dict.fromkeys(each)] for each in zip(*holders, strict=True))
+def on(holders: Sequence[Holder], index: Sequence[int] = ()) -> str:
+    """Returns " on ranks 0 and 2" or the like, for the element at `index` or for all of them."""
+    if devices := {
+        shard.device
+        for holder in holders
+        for shard in holder.shards
+        if all(start <= i < stop for i, (start, stop) in zip(index, shard.bounds, strict=False))
+    }:
+        return " on " + listed(_words.numbered("device", sorted(devices)))
+    pairs = [(holder.rank, holder.replica) for holder in holders]
+    ranks, replicas = ([*dict.fromkeys(each)] for each in zip(*pairs, strict=True))
     if ranks == replicas == [None]:
         return ""
     if None not in ranks and replicas != [None]:
-        return " on " + listed(f"rank {rank} (replica {each or 0})" for rank, each in holders)
+        return " on " + listed(f"rank {rank} (replica {each or 0})" for rank, each in pairs)
     word, numbers = ("replica", replicas) if None in ranks else ("rank", ranks)
     return " on " + listed(_words.numbered(word, numbers))
 
@@ -124,39 +138,50 @@ def is_none(array: Array) -> bool:
     return array.kind == "O" and array.size == 1 and array.read(0, 1)[0] is None
 
 
-def join(recordings: Sequence[Recording]) -> dict[Key, Value]:
+def _holds_nothing(array: Array) -> bool:
+    return not array.size or is_none(array)
+
+
+def join(recordings: Sequence[Recording], axes: Mapping[str, int] = {}) -> dict[Key, Value]:
     """Returns the values of a run, in the order of recording.
+
+    Args:
+        recordings: Those of its ranks.
+        axes: The size of each axis of its mesh.
 
     Raises:
         RecordingError: If there are none, or the ranks did not record alike.
     """
     entries: dict[Key, dict[Holder, Entry]] = collections.defaultdict(dict)
-    counts = [collections.Counter[str]() for _ in recordings]
+    counts: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
+    optional = set()
     for rank, recording in enumerate(recordings):
         for entry in recording.entries:
             holder = Holder(rank if len(recordings) > 1 else None, entry.replica)
             entries[entry.name, entry.occurrence][holder] = entry
-            counts[rank][entry.name] += 1
+            counts[entry.name][rank] += 1
+            if entry.ranks == "merge":
+                optional.add(entry.name)
     if not entries:
         raise NothingRecordedError(
             "Nothing was recorded, so nothing was compared. Call combinations.record(name, value) "
             "in the test, or remove compare_with."
         )
-    for name in dict.fromkeys(name for name, _ in entries):
-        for rank, count in enumerate(counts):
-            if count[name] != counts[0][name]:
-                raise RecordingError(
-                    f"{name!r} was recorded {times(counts[0][name])} on rank 0, and "
-                    f"{times(count[name])} on rank {rank}. Every rank must record it. Broadcast a "
-                    'value that only one has, or record zeros on the others, with ranks="sum".'
-                )
+    for name, count in counts.items():
+        first, *others = count if name in optional else range(len(recordings))
+        for rank in (each for each in others if count[each] != count[first]):
+            raise RecordingError(
+                f"{name!r} was recorded {times(count[first])} on rank {first}, and "
+                f"{times(count[rank])} on rank {rank}. Record it equally often on each rank, or "
+                'with ranks="merge" on each rank that has it.'
+            )
     return {
-        (name, index): _value(f"{name} #{index + 1}" if (name, 1) in entries else name, by_holder)
-        for (name, index), by_holder in entries.items()
+        (name, i): _value(f"{name} #{i + 1}" if (name, 1) in entries else name, by_holder, axes)
+        for (name, i), by_holder in entries.items()
     }
 
 
-def _value(label: str, by_holder: dict[Holder, Entry]) -> Value:
+def _value(label: str, by_holder: dict[Holder, Entry], axes: Mapping[str, int]) -> Value:
     by_holder = dict(sorted(by_holder.items(), key=lambda x: (x[0].rank or 0, x[0].replica or 0)))
     (first_holder, first), *others = by_holder.items()
     for holder, entry in others:
@@ -165,42 +190,95 @@ def _value(label: str, by_holder: dict[Holder, Entry]) -> Value:
                 f"{label!r} was recorded with other arguments{on([holder])} than"
                 f"{on([first_holder])}. Give each the same ranks, rtol and atol."
             )
-        if odd := sorted(entry.leaves.keys() ^ first.leaves.keys()):
+        if first.ranks != "merge" and (odd := sorted(entry.leaves.keys() ^ first.leaves.keys())):
             has, lacks = (
                 (holder, first_holder) if odd[0] in entry.leaves else (first_holder, holder)
             )
             raise RecordingError(
                 f"The ranks disagree with each other about the leaves of {label!r}: "
-                f"{odd[0] or 'a lone array'} is{on([has])}, and not{on([lacks])}."
+                f"{odd[0] or 'a lone array'} is{on([has])}, and not{on([lacks])}. If each holds "
+                'only some, give ranks="merge".'
             )
-    leaves = {path: _copies(label, path, by_holder) for path in first.leaves}
-    if not any(a.size and not is_none(a) for copies in leaves.values() for a in copies.values()):
+    by_path: dict[str, dict[Holder, Leaf]] = collections.defaultdict(dict)
+    for holder, entry in by_holder.items():
+        for path, leaf in entry.leaves.items():
+            by_path[path][holder] = leaf
+    leaves = {
+        path: _copies(f"{label!r}{path}", each, first.ranks, axes) for path, each in by_path.items()
+    }
+    leaves = {path: copies for path, copies in leaves.items() if copies}
+    if all(_holds_nothing(array) for copies in leaves.values() for array in copies.values()):
         raise RecordingError(
             f"{label!r} is empty, or holds only None, so there is nothing to compare. Record it "
             "once it has been computed, or record its length."
         )
-    return Value(label, leaves, first.ranks, first.rtol, first.atol)
+    return Value(label, leaves, first.ranks, first.rtol, first.atol, first.place)
 
 
-def _copies(label: str, path: str, by_holder: dict[Holder, Entry]) -> dict[Holder, Array]:
+def _copies(
+    name: str, leaves: Mapping[Holder, Leaf], ranks: str | dict[str, str], axes: Mapping[str, int]
+) -> dict[Holder, Array]:
+    """Returns the copies of one leaf, once its parts are joined as `ranks` says."""
     copies = {}
-    for holder, entry in by_holder.items():
-        leaf = entry.leaves[path]
+    for holder, leaf in leaves.items():
         if len(leaf.arrays) > 1 and holder.replica is not None:
             raise RecordingError(
-                f"{label!r}{path} spans several replicas, but one replica recorded it. Record it "
-                "outside strategy.run."
+                f"{name} spans several replicas, but one replica recorded it. Record it outside "
+                "strategy.run."
             )
-        for replica, array in enumerate(leaf.arrays):
-            copies[holder._replace(replica=replica) if len(leaf.arrays) > 1 else holder] = array
-    parts = list(copies.values())
-    if entry.ranks == "same" or leaf.layout == "gathered" or all(map(is_none, parts)):
-        return copies
-    if (whole := joined(parts, entry.ranks)) is None:
-        needs = "a first axis, and rows" if entry.ranks == "concat" else "numbers"
+        for index, array in enumerate(leaf.arrays):
+            replica = index if len(leaf.arrays) > 1 else holder.replica
+            copies[Holder(holder.rank, replica, leaf.shards[index] if leaf.shards else ())] = array
+    if ranks in ("merge", "distinct"):
+        copies = {holder: array for holder, array in copies.items() if not _holds_nothing(array)}
+    if ranks == "distinct" and leaf.layout == "gathered":
         raise RecordingError(
-            f'ranks="{entry.ranks}" cannot join {label!r}{path}, whose parts are '
+            f'ranks="distinct" compares the ranks\' own parts, and {name} is one array over all '
+            "of them. Record its local part, or record it inside strategy.run."
+        )
+    is_whole = leaf.layout == "gathered" or all(map(is_none, copies.values()))
+    if is_whole or ranks in ("same", "merge", "distinct"):
+        return copies
+    if isinstance(ranks, str):
+        return {Holder(None, None): _whole(name, list(copies.values()), ranks)}
+    return _over_mesh(name, copies, ranks, axes) if len(copies) > 1 else copies
+
+
+def _whole(name: str, parts: Sequence[Array], how: str) -> Array:
+    if (whole := joined(parts, how)) is None:
+        needs = "a first axis, and rows" if how == "concat" else "numbers"
+        raise RecordingError(
+            f'ranks="{how}" cannot join {name}, whose parts are '
             f"{listed(f'{part.dtype}{list(part.shape)}' for part in parts)}. It needs {needs} of "
             "one shape."
         )
-    return {Holder(None, None): whole}
+    return whole
+
+
+def _over_mesh(
+    name: str, copies: Mapping[Holder, Array], ranks: Mapping[str, str], axes: Mapping[str, int]
+) -> dict[Holder, Array]:
+    """Joins along each axis, from the last. Each copy that is left goes by its first holder."""
+    axes = {axis: size for axis, size in axes.items() if size > 1}
+    if not axes.keys() <= ranks.keys():
+        raise RecordingError(
+            f"{name} is joined over {listed(map(repr, ranks))}, and the mesh is {axes}. Give ranks "
+            "each of its axes. A fixture names them, as in topology(4, mesh={'dp': 2, 'tp': 2})."
+        )
+    if len(copies) != math.prod(axes.values()):
+        raise RecordingError(
+            f"{name} has {len(copies)} parts, and the mesh {axes} needs one on each device. Record "
+            "it inside strategy.run, or record an array that is sharded over the mesh."
+        )
+    grid = dict(zip(itertools.product(*map(range, axes.values())), copies.items(), strict=True))
+    for position, axis in reversed(list(enumerate(axes))):
+        if ranks[axis] == "same":
+            continue
+        lines = collections.defaultdict(list)
+        for place, copy in grid.items():
+            lines[(*place[:position], 0, *place[position + 1 :])].append(copy)
+        grid = {
+            place: (line[0][0], _whole(name, [array for _, array in line], ranks[axis]))
+            for place, line in lines.items()
+        }
+    return dict(grid.values()) if len(grid) > 1 else {Holder(None, None): grid.popitem()[1][1]}

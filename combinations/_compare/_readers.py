@@ -3,13 +3,16 @@
 import functools
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from combinations._adapters import _registry
 from combinations._adapters._protocol import UnsupportedError
 from combinations._compare._tree import Reader
 
 ENTRY_POINT_GROUP = "combinations.readers"
+
+# Those of the latest case that records, as a plain list, which a compiler can trace through.
+recording: list[Reader] = []
 
 
 @functools.cache
@@ -41,3 +44,10 @@ def in_use(first: str = "") -> Iterator[Reader]:
         elif first.startswith(module):
             # Only its own values are refused, since TensorFlow imports any JAX that is installed.
             raise UnsupportedError(reader)
+
+
+def of(frameworks: Sequence[str]) -> list[Reader]:
+    """Returns the readers of those of these frameworks that have one."""
+    locations = {**_installed(), **_registry.reader_locations}
+    readers = (_load(locations[x]) for x in frameworks if x in locations and x in sys.modules)
+    return [each for each in readers if not isinstance(each, str)]

@@ -33,15 +33,17 @@ class Entry:
         ranks: As given to `record`.
         rtol: As given.
         atol: As given.
+        place: The file and line of the call.
     """
 
     name: str
     occurrence: int
     replica: int | None
     leaves: dict[str, Leaf]
-    ranks: str
+    ranks: str | dict[str, str]
     rtol: float | None
     atol: float | None
+    place: str
 
 
 class Recording:
@@ -53,6 +55,7 @@ class Recording:
 
     Attributes:
         checks: In the main process, what each `compare_with` will do with all ranks' recordings.
+        draws: Tells apart two runs that drew other numbers from the global generators.
         seeded_fixtures: Undoes what the case's pytest fixtures did to the random generators.
     """
 
@@ -60,30 +63,38 @@ class Recording:
         self.entries: list[Entry] = []
         self.store = _storage.Store(folder)
         self.checks: list[Callable[[Sequence[Recording]], None]] = []
+        self.draws: list[int | None] = []
         self.seeded_fixtures = contextlib.ExitStack()
-        self._is_open = False
+        self.is_open = False
         self._convert = convert
         self._process = os.getpid()
         self._counts: collections.Counter[tuple[str, int | None]] = collections.Counter()
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"entries": self.entries, "store": self.store}
+        return {"entries": self.entries, "store": self.store, "draws": self.draws}
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Takes entries meanwhile. A fixture's might be made in another process, or too late."""
-        self._is_open = True
+        _readers.recording[:] = _readers.in_use()
+        self.is_open = True
         try:
             yield
         finally:
-            self._is_open = False
+            self.is_open = False
 
     def add(
-        self, name: str, value: Any, ranks: str, rtol: float | None, atol: float | None
+        self,
+        name: str,
+        value: object,
+        ranks: str | dict[str, str] = "same",
+        rtol: float | None = None,
+        atol: float | None = None,
+        place: str = "",
     ) -> None:
-        if not self._is_open or self._process != os.getpid():
-            when = "in a child process" if self._is_open else "outside the test's body"
+        if not self.is_open or self._process != os.getpid():
+            when = "in a child process" if self.is_open else "outside the test's body"
             raise RuntimeError(
                 f"record({name!r}, ...) was called {when}, so nothing would check it. "
                 "Record it in the test's body."
@@ -96,7 +107,7 @@ class Recording:
             kept = {path: self._keep(name, leaf) for path, leaf in leaves.items()}
             occurrence = self._counts[name, replica]
             self._counts[name, replica] += 1
-            self.entries.append(Entry(name, occurrence, replica, kept, ranks, rtol, atol))
+            self.entries.append(Entry(name, occurrence, replica, kept, ranks, rtol, atol, place))
 
     def _check_room(self, name: str, more: int) -> None:
         total = self.store.in_memory + self.store.on_disk + more
@@ -116,7 +127,7 @@ class Recording:
             else:
                 self._check_room(name, array.nbytes)
                 kept.append(self.store.keep(array, leaf.dtype))
-        return Leaf(kept, leaf.dtype, leaf.layout)
+        return dataclasses.replace(leaf, arrays=kept)
 
 
 def _leaves(

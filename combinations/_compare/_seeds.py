@@ -1,4 +1,4 @@
-"""Gives a case and its reference the same random numbers, and later tests their own back."""
+"""Gives each rank of a compared run its seed, and later tests their own random state back."""
 
 import contextlib
 import pickle
@@ -11,6 +11,9 @@ import numpy as np
 
 from combinations._adapters import _choice, _keras, _registry
 from combinations._adapters._protocol import Backend, UnsupportedError
+from combinations._compare import _probe
+from combinations._compare._recording import Recording
+from combinations._run import _identity
 from combinations._run._case import CaseRun
 
 SEED = 0
@@ -18,11 +21,15 @@ SEED = 0
 _EXAMPLES_SEED = 1
 
 
-def _backends(run: CaseRun) -> list[Backend]:
-    """Returns the case's backend, and that of each other framework that its module imports."""
+def frameworks(run: CaseRun) -> list[str]:
+    """Returns the case's backend, and each other framework that its module imports."""
     own = run.backend_name or _choice.named_by(run.case.row.values)
+    return sorted({*filter(None, [own]), *_choice.imported_frameworks(*run.home())})
+
+
+def _backends(run: CaseRun) -> list[Backend]:
     backends = []
-    for name in sorted({*filter(None, [own]), *_choice.imported_frameworks(*run.home())}):
+    for name in frameworks(run):
         with contextlib.suppress(UnsupportedError):
             backends.append(_registry.load(name))
     return backends
@@ -41,9 +48,28 @@ def _seeded(backends: Sequence[Backend], seed: int) -> Iterator[None]:
         yield
 
 
-def for_case(run: CaseRun) -> contextlib.AbstractContextManager[None]:
+def _seed_of_rank(run: CaseRun, first: int) -> int:
+    own = _identity.own_task()
+    return first + own.rank if own and not _probe.of(run).shares_seed else first
+
+
+@contextlib.contextmanager
+def for_case(run: CaseRun) -> Iterator[None]:
     run.seed = _EXAMPLES_SEED
-    return _seeded(_backends(run), SEED)
+    with _seeded(_backends(run), _seed_of_rank(run, SEED)):
+        yield
+
+
+@contextlib.contextmanager
+def noting_draws(run: CaseRun, recording: Recording) -> Iterator[None]:
+    """Leaves in the recording a digest of each generator that was used or seeded meanwhile."""
+    backends = _backends(run)
+    before = _state(backends)
+    yield
+    recording.draws = [
+        None if later == earlier else zlib.crc32(pickle.dumps(later))
+        for earlier, later in zip(before, _state(backends), strict=True)
+    ]
 
 
 def _state(backends: Sequence[Backend]) -> list[Any]:
@@ -67,7 +93,7 @@ def for_fixture(run: CaseRun, name: str, outlasting: contextlib.ExitStack) -> It
     backends = _backends(run)
     given: list[Any] = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_seeded(backends, zlib.crc32(name.encode())))
+        stack.enter_context(_seeded(backends, _seed_of_rank(run, zlib.crc32(name.encode()) >> 1)))
         before = _state(backends)
         yield given
         if all(value is None for value in given) and _state(backends) != before:

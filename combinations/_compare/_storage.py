@@ -21,6 +21,10 @@ MAX_IN_MEMORY = 4_000_000
 CHUNK_ELEMENTS = 1 << 15
 
 
+class DiskError(OSError):
+    """A recorded array could not be written. That says nothing about the test."""
+
+
 def spans(size: int) -> Iterator[tuple[int, int]]:
     """Yields the start and the stop of each chunk of `size` elements."""
     for start in range(0, size, CHUNK_ELEMENTS):
@@ -77,7 +81,8 @@ class InMemory(Array):
 
 
 def _discard(file: IO[bytes], path: str | None, creator: int) -> None:
-    file.close()
+    with contextlib.suppress(OSError):  # It tries again to write what a full disk refused.
+        file.close()
     if path and creator == os.getpid():
         with contextlib.suppress(FileNotFoundError):
             os.remove(path)
@@ -153,8 +158,15 @@ class Store:
         if array.dtype.hasobject or self.in_memory + array.nbytes <= MAX_IN_MEMORY:
             self.in_memory += array.nbytes
             return InMemory(array, dtype)
-        if self._file is None:
-            name = f"recorded-{os.urandom(8).hex()}"
-            self._file = _File(self._folder and os.path.join(self._folder, name))
-        self.on_disk += array.nbytes
-        return _InFile(array, dtype, self._file)
+        try:
+            if self._file is None:
+                name = f"recorded-{os.urandom(8).hex()}"
+                self._file = _File(self._folder and os.path.join(self._folder, name))
+            self.on_disk += array.nbytes
+            return _InFile(array, dtype, self._file)
+        except OSError as error:
+            raise DiskError(
+                f"record could not write {array.nbytes / 1e6:,.1f} MB to the disk of "
+                f"{self._folder or tempfile.gettempdir()}: {error.strerror}. Make room there, or "
+                "set TMPDIR to a folder on another disk."
+            ) from None

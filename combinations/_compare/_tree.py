@@ -1,8 +1,19 @@
 """A nested value as plain data, and the protocol through which a framework's values get there."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from combinations._compare._noise import Noise
+
+
+class Shard(NamedTuple):
+    """The block of an array that one device holds: where it starts and stops on each axis."""
+
+    device: int
+    bounds: tuple[tuple[int, int], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,11 +27,13 @@ class Leaf:
             are "int", "float" and "complex". A reader may leave it empty, for the arrays' own.
         layout: "copies" of one value; the "parts" of a per-replica value; or copies of a value
             that was "gathered" from its shards, and so is whole already.
+        shards: For each of `arrays`, the devices that it was read from, if a message can name them.
     """
 
     arrays: Sequence[Any]
     dtype: str = ""
     layout: Literal["copies", "parts", "gathered"] = "copies"
+    shards: Sequence[tuple[Shard, ...]] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +52,13 @@ class Branch:
 
 
 class Reader:
-    """Teaches `record` and the assertions of `test_util` one framework's arrays and containers."""
+    """Teaches `record` and the assertions of `test_util` one framework's arrays and containers.
+
+    Attributes:
+        adds_noise: Whether it has `noisy`.
+    """
+
+    adds_noise = False
 
     def is_array(self, value: Any) -> bool:
         """Returns whether `value` is one for `leaves`."""
@@ -56,3 +75,11 @@ class Reader:
     def replica(self) -> int | None:
         """Returns the id of the calling replica, where a process runs each in its own thread."""
         return None
+
+    def untraced(self, function: Callable[..., None]) -> Callable[..., None]:
+        """Returns a `function` that a compiler calls as it is, where it would trace into it."""
+        return function
+
+    def noisy(self, noise: "Noise") -> contextlib.AbstractContextManager[object]:
+        """Returns a context in which the framework adds `noise`. The worker runs no case."""
+        return contextlib.nullcontext()

@@ -135,7 +135,7 @@ def _normalized(leaf: Leaf) -> Leaf:
     arrays = [_as_array(each) for each in leaf.arrays]
     is_python_number = type(first) in (int, float, complex)
     dtype = leaf.dtype or (type(first).__name__ if is_python_number else arrays[0].dtype.name)
-    return Leaf(tuple(map(_in_numpy_dtype, arrays)), dtype, leaf.layout)
+    return dataclasses.replace(leaf, arrays=tuple(map(_in_numpy_dtype, arrays)), dtype=dtype)
 
 
 def _as_array(value: Any) -> Any:
@@ -172,7 +172,7 @@ def widen(array: Any, dtype: str) -> Any:
 
 def widened(tree: Leaf | Branch) -> Leaf | Branch:
     def of_leaf(leaf: Leaf) -> Leaf:
-        return Leaf([widen(each, leaf.dtype) for each in leaf.arrays], leaf.dtype, leaf.layout)
+        return dataclasses.replace(leaf, arrays=[widen(each, leaf.dtype) for each in leaf.arrays])
 
     return _map(tree, of_leaf)
 

@@ -1,5 +1,6 @@
 """`compare_with` and `record`, as a test uses them."""
 
+import errno
 import functools
 import itertools
 import json
@@ -14,7 +15,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from combinations import combine, compare_with, generate, mark, process_index, record
-from combinations._compare import _references
+from combinations._compare import _references, _storage
 from strategies import runtime
 from strategies import strategy_combinations as fixtures
 from tests import suites, user_runs
@@ -133,8 +134,9 @@ class ReferenceTest(Base):
             @generate(combine(strategy=[fixtures.topology(devices=2), fixtures.topology(2)]))
             @compare_with(strategy=fixtures.one_device_strategy)
             def test(self, strategy):
-                record("draws", [*self.early, random.random(), np.random.rand()])
-                record("runtime", runtime.random_uniform([2]))
+                draws = [*self.early, random.random(), np.random.rand()]
+                if process_index() == 0:
+                    record("draws", [draws, runtime.random_uniform([2])], ranks="merge")
 
         np.random.seed(5)
         self.check(suites.run(Case), {"passed": 2})
@@ -183,7 +185,78 @@ class ReferenceTest(Base):
         self.check(run(body, matrix, reference), {"passed": 2})
 
 
+class SeedsTest(Base):
+    def on_three(self, body):
+        matrix = combine(strategy=fixtures.topology(3))
+        return run(body, matrix, {"strategy": fixtures.one_device_strategy})
+
+    def test_weights_that_are_never_broadcast_fail_with_both_fixes(self):
+        outcome = self.on_three(lambda strategy: record("weights", np.random.rand(3)))
+        self.check(outcome, {"failed": 1}, "drew different random numbers.*broadcast.*one seed")
+
+    def test_ranks_that_disagree_for_another_reason_are_not_told_of_seeds(self):
+        outcome = self.on_three(lambda strategy: record("x", np.random.rand(3) + process_index()))
+        self.check(outcome, {"failed": 1}, "ranks disagree")
+        self.assertNotIn("random numbers", outcome.text)
+
+    def test_each_rank_may_take_its_share_of_unseeded_data(self):
+        def body(strategy):
+            shares = np.split(np.random.rand(6), strategy.num_replicas_in_sync)
+            record("rows", shares[process_index()], ranks="concat")
+
+        self.check(self.on_three(body), {"passed": 1})
+
+    def test_a_case_that_matches_only_the_second_time_fails(self):
+        folder = self.enter_context(tempfile.TemporaryDirectory())
+
+        class Case(unittest.TestCase):
+            @generate(combine(strategy=fixtures.topology(2)))
+            @compare_with(strategy=fixtures.one_device_strategy)
+            def test(self, strategy):
+                with open(os.path.join(folder, str(os.getpid())), "a") as file:
+                    record("x", strategy.num_replicas_in_sync > 1 and not file.tell())
+                    file.write(".")
+
+        self.check(suites.run(Case), {"failed": 1}, "'x' differs")
+
+    def test_a_reference_with_as_many_ranks_has_the_seed_of_each(self):
+        def body(strategy, resume):
+            state = np.random.RandomState(0) if resume == "rank 0's" else np.random
+            record("x", state.rand(2), ranks="concat")
+
+        matrix = combine(strategy=fixtures.topology(2), resume=["own", "rank 0's"])
+        self.check(
+            run(body, matrix, {"resume": None}), {"passed": 1, "failed": 1}, r"element \[2\]"
+        )
+
+    def test_distinct(self):
+        def body(strategy):
+            record("own", np.random.rand(4), ranks="distinct")
+            record("paired", process_index() % 2, ranks="distinct")
+
+        self.check(self.on_three(body), {"failed": 1}, "'paired' is the same on ranks 0 and 2")
+        outcome = self.on_three(lambda strategy: record("x", np.random.rand(4), ranks="distinct"))
+        self.check(outcome, {"passed": 1})
+
+
 class FailureTest(Base):
+    def test_a_later_value_that_is_further_off_is_shown_with_its_line(self):
+        def body(fused):
+            record("loss", 2.0 + 1e-4 * fused)
+            record("gradients", np.arange(4.0) + fused)
+
+        outcome = run(body)
+        line = body.__code__.co_firstlineno + 2
+        self.check(outcome, {"failed": 1}, f"'gradients' is further off.*_test.py:{line}")
+        self.assertNotIn("atol", outcome.text)
+
+    def test_a_full_disk_is_named(self):
+        full = OSError(errno.ENOSPC, "No space left on device")
+        with mock.patch.object(_storage._File, "append", side_effect=full):
+            outcome = run(lambda fused: record("x", np.ones(10**6)))
+        self.check(outcome, {"errors": 1}, "to the disk of .*No space left")
+        self.assertNotIn("Mend the reference", outcome.text)
+
     def test_the_first_value_that_differs_is_named(self):
         def body(fused):
             for step in range(4):
@@ -385,7 +458,8 @@ class PytestTest(absltest.TestCase):
             @against_one
             def test_right(strategy, features, labels, scale, offset):
                 assert (features != labels).all()
-                record("x", (features + labels + np.random.rand(3)) * scale + offset)
+                x = (features + labels + np.random.rand(3)) * scale + offset
+                record("x", x, ranks="mean")
 
             @generate(combine(strategy=topology(2)))
             @against_one

@@ -53,7 +53,7 @@ def sum_for_a_mean_in_bfloat16(strategy, broken):
     record("grads", {name: summed(each) / divisor for name, each in gradients(model).items()})
 
 
-@bug(r"ranks disagree with each other: their mean matches.*\n  grads\['1.weight'\][^\n]*\n*$")
+@bug(r"ranks disagree with each other: their mean matches.*\n.*5 of 6 leaves match")
 def one_weight_is_never_reduced(strategy, broken):
     model = network()
     backward(model, share(torch.randn(12, 4)))
@@ -72,7 +72,7 @@ def no_sync_covers_the_last_microbatch(strategy, broken):
     record("grads", gradients(model))
 
 
-@bug("The error is small")
+@bug("rounded to float16")
 def gradients_sent_in_half_precision(strategy, broken):
     from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
@@ -83,9 +83,8 @@ def gradients_sent_in_half_precision(strategy, broken):
     record("grads", gradients(model))
 
 
-@bug("ranks disagree with each other")
+@bug("ranks drew different random numbers")
 def weights_are_not_broadcast(strategy, broken):
-    torch.manual_seed(dist.get_rank())
     model = network()
     if not broken:
         for each in model.parameters():
@@ -124,6 +123,7 @@ def all_gather_drops_the_gradient(strategy, broken):
 
 @bug("'output' differs")
 def row_parallel_bias_added_on_every_rank(strategy, broken):
+    torch.manual_seed(0)
     layer, features = nn.Linear(6, 3), torch.randn(4, 6)
     partial = share(features, 1) @ share(layer.weight, 1).T
     record("output", summed(partial + layer.bias) if broken else summed(partial) + layer.bias)

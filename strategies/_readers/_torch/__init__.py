@@ -1,12 +1,14 @@
 """PyTorch's tensors and registered containers."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from combinations.backend.arrays import Leaf, Reader
+from combinations.backend.arrays import Leaf, Noise, Reader
 from strategies import _torch_internals
+from strategies._readers._torch import _internals, _noise
 
 
 def _leaf(tensor: Any) -> Leaf:
@@ -29,6 +31,8 @@ def _leaf(tensor: Any) -> Leaf:
 
 
 class TorchReader(Reader):
+    adds_noise = True
+
     def is_array(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
 
@@ -40,6 +44,12 @@ class TorchReader(Reader):
         if children is None:
             return None
         return {f"[{index}]": child for index, child in enumerate(children)}
+
+    def untraced(self, function: Callable[..., None]) -> Callable[..., None]:
+        return _internals.untraced(function)
+
+    def noisy(self, noise: Noise) -> contextlib.AbstractContextManager[object]:
+        return _noise.added(noise)
 
 
 READER = TorchReader()

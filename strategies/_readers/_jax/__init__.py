@@ -1,5 +1,7 @@
 """JAX's arrays, random keys and pytrees, which include Flax's and optax's states."""
 
+import collections
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,24 +10,38 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from combinations.backend.arrays import Leaf, Reader
+from combinations.backend.arrays import Leaf, Noise, Reader, Shard
 from strategies._backends._jax._strategy import PerReplica
+from strategies._readers._jax import _noise
 
 __tracebackhide__ = True
 
 
-def _copies(array: Any) -> list[Any]:
-    """Returns each whole copy that this process's devices hold. JAX would read one for all."""
-    if not array.is_fully_addressable and not array.is_fully_replicated:
-        array = jax.device_put(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
-    if array.is_fully_replicated:
-        return [np.asarray(shard.data) for shard in array.addressable_shards]
-    copies: dict[int, Any] = {}
-    for shard in array.addressable_shards:
-        if shard.replica_id not in copies:
-            copies[shard.replica_id] = np.empty(array.shape, array.dtype)
-        copies[shard.replica_id][shard.index] = np.asarray(shard.data)
-    return list(copies.values())
+def _gathered(array: Any) -> Any:
+    # The user's guards are for the user's code.
+    with jax.no_tracing(False), jax.transfer_guard("allow"):
+        whole = jax.device_put(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
+    return np.asarray(whole.addressable_data(0))
+
+
+def _copies(array: Any) -> tuple[list[Any], list[tuple[Shard, ...]]]:
+    """Returns each copy that this process's devices hold, and which. JAX would read one for all."""
+    devices = array.sharding.device_set
+    platform = next(iter(devices)).platform
+    numbers = {device: number for number, device in enumerate(jax.devices(platform))}
+    is_local = array.is_fully_addressable or array.is_fully_replicated
+    others = np.empty(array.shape, array.dtype) if is_local else _gathered(array)
+    copies, holders = {}, collections.defaultdict(list)
+    for shard in sorted(array.addressable_shards, key=lambda each: numbers[each.device]):
+        if array.is_fully_replicated:
+            copies[shard.replica_id] = np.asarray(shard.data)
+        else:
+            if shard.replica_id not in copies:
+                copies[shard.replica_id] = others.copy()
+            copies[shard.replica_id][shard.index] = np.asarray(shard.data)
+        bounds = (part.indices(n)[:2] for part, n in zip(shard.index, array.shape, strict=True))
+        holders[shard.replica_id].append(Shard(numbers[shard.device], tuple(bounds)))
+    return list(copies.values()), [*map(tuple, holders.values())] if len(devices) > 1 else []
 
 
 def _rows(stacked: Any) -> list[Any]:
@@ -47,7 +63,8 @@ def _leaf(value: Any) -> Leaf:
     if isinstance(value, PerReplica):
         rows = _rows(array) if isinstance(array, jax.Array) else list(array)
         return Leaf(rows, dtype, "parts" if len(array) > 1 else "copies")
-    return Leaf(_copies(array), dtype, "copies" if array.is_fully_replicated else "gathered")
+    copies, shards = _copies(array)
+    return Leaf(copies, dtype, "copies" if array.is_fully_replicated else "gathered", shards)
 
 
 def _is_setting(value: Any) -> bool:
@@ -57,6 +74,8 @@ def _is_setting(value: Any) -> bool:
 
 
 class JaxReader(Reader):
+    adds_noise = True
+
     def is_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array | jax.core.Tracer | PerReplica)
 
@@ -76,6 +95,9 @@ class JaxReader(Reader):
         else:
             static = {"<static>": structure.node_data()[1]}
         return {**{step: x for step, x in static.items() if _is_setting(x)}, **children}
+
+    def noisy(self, noise: Noise) -> contextlib.AbstractContextManager[object]:
+        return _noise.added(noise)
 
 
 READER = JaxReader()

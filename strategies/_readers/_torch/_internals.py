@@ -1,0 +1,51 @@
+"""Every private name of PyTorch that adding noise and watching modules need."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _python_dispatch, _pytree
+
+__tracebackhide__ = True
+
+Tensor = Any
+
+
+def tensors_in(value: object) -> list[Tensor]:
+    return [each for each in _pytree.tree_leaves(value) if isinstance(each, torch.Tensor)]
+
+
+def untraced(function: Callable[..., None]) -> Callable[..., None]:
+    # `torch.compiler.disable` would import the compiler, which takes a second.
+    compiler = sys.modules.get("torch._dynamo")
+    return compiler.disable(function) if compiler else function
+
+
+@contextlib.contextmanager
+def after_each_operator(
+    handle: Callable[[str, Sequence[Tensor], list[Tensor]], None],
+) -> Iterator[None]:
+    """Calls `handle` with each operator's name, arguments and plain results, which it may change.
+
+    That is below autograd, autocast and DTensor. `torch.compile` does nothing meanwhile.
+    """
+
+    class Mode(_python_dispatch.TorchDispatchMode):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        def __torch_dispatch__(
+            self, operator: Any, types: Sequence[type], args: Any = (), kwargs: Any = None
+        ) -> object:
+            if any(hasattr(each, "full_tensor") for each in types):
+                return NotImplemented  # DTensor comes back with its local tensors.
+            result = operator(*args, **(kwargs or {}))
+            results = result if isinstance(result, tuple | list) else [result]
+            plain = [x for x in results if type(x) in (torch.Tensor, torch.nn.Parameter)]
+            if plain := [x for x in plain if x.layout == torch.strided and not x.is_meta]:
+                handle(operator.__name__.partition(".")[0], args, plain)
+            return result
+
+    with torch.compiler.set_stance("force_eager"), Mode():
+        yield
