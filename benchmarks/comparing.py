@@ -17,11 +17,14 @@ class Case(unittest.TestCase):
     def test(self, strategy, bucket_mb):
         if combinations.in_main_process():
             references.append(bucket_mb)
+        torch.manual_seed(0)
         layers = [each for _ in range(4) for each in (torch.nn.Linear(64, 64), torch.nn.Tanh())]
         model = torch.nn.Sequential(*layers)
         model = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=bucket_mb)
         batch = torch.randn(64, 64).chunk(strategy.num_replicas_in_sync)
-        model(batch[combinations.process_index()]).square().mean().backward()
+        with torch.autocast("cpu", enabled={is_mixed}):
+            output = model(batch[combinations.process_index()])
+        output.float().square().mean().backward()
         grads = {{name: p.grad for name, p in model.named_parameters()}}
         {record}
 
@@ -31,12 +34,23 @@ if __name__ == "__main__":
     assert len(references) == {references}, references
 """
 
-_COMPARED = _STEPS.format(
-    compare="@combinations.compare_with(strategy=fixtures.one_device_strategy, bucket_mb=25)",
-    record='combinations.record("grads", grads)',
-    references=1,
-)
-_NOT_COMPARED = _STEPS.format(compare="", record="", references=0)
+
+def _steps(precision: str, most: float) -> Workload:
+    is_mixed = precision != "float32"
+    compared = _STEPS.format(
+        compare="@combinations.compare_with(strategy=fixtures.one_device_strategy, bucket_mb=25)",
+        record='combinations.record("grads", grads)',
+        references=1,
+        is_mixed=is_mixed,
+    )
+    alone = _STEPS.format(compare="", record="", references=0, is_mixed=is_mixed)
+    return Workload(
+        f"DDP steps in {precision} on 2 PyTorch ranks that share a reference",
+        20,
+        Contender("compare_with", compared),
+        [Contender("no comparison", alone, goal=1 / most)],
+    )
+
 
 # The harness sees only the main process's peak, so each process also checks its own.
 _LARGE = """
@@ -74,12 +88,8 @@ if __name__ == "__main__":
 """
 
 WORKLOADS = [
-    Workload(
-        "DDP steps on 2 PyTorch ranks that share a reference",
-        20,
-        Contender("compare_with", _COMPARED),
-        [Contender("no comparison", _NOT_COMPARED, goal=1 / 1.3)],
-    ),
+    _steps("float32", 1.3),
+    _steps("mixed precision", 2.5),
     Workload(
         "megabytes recorded on each of 2 workers",
         400,
