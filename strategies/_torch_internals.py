@@ -132,6 +132,11 @@ def store_of(group: Any) -> Any:
     return store
 
 
+def ranks_of(group: Any) -> tuple[int, ...]:
+    """Returns a group's ranks in the world, or its own if `torch.distributed` does not know it."""
+    return tuple(dist.distributed_c10d._world.pg_group_ranks.get(group) or range(group.size()))
+
+
 def all_groups() -> list[Any]:
     return list(dist.distributed_c10d._world.pg_map)
 

@@ -13,6 +13,7 @@ from strategies._assertions import assert_close
 from strategies._dataset_test_base import DatasetTestBase
 from strategies._logical_devices import set_logical_devices_to_at_least
 from strategies._test_case import TestCase
+from strategies._traffic import collectives
 
 __test__ = False  # pytest would collect a module of this name.
 
@@ -20,6 +21,7 @@ __all__ = [
     "DatasetTestBase",
     "TestCase",
     "assert_close",
+    "collectives",
     "default_test_combinations",
     "eager_only_combinations",
     "gather",

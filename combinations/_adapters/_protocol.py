@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from combinations._adapters._task import Task
 from combinations._adapters._topology import ClusterShape, OptimizerSpec, Topology
@@ -11,6 +11,23 @@ from combinations._adapters._topology import ClusterShape, OptimizerSpec, Topolo
 
 class UnsupportedError(Exception):
     """The backend cannot serve a fixture. The case skips, unless backends are required."""
+
+
+class CollectiveCall(NamedTuple):
+    """A collective or a message, as one replica takes part in it.
+
+    Attributes:
+        op: "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce",
+            "gather", "scatter", "permute", "barrier", "send" or "recv".
+        bytes: The size of this replica's input.
+        group: The names of the mesh axes that it runs along, or else its ranks.
+        where: The line that it comes from, as "file.py:12".
+    """
+
+    op: str
+    bytes: int
+    group: tuple[str, ...] | tuple[int, ...]
+    where: str
 
 
 class Backend(abc.ABC):
@@ -67,6 +84,12 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def stack_replicas(self, strategy: Any, value: Any) -> Any:
         """Returns each per-replica leaf of `value`, stacked over all replicas of `strategy`."""
+
+    def watch_collectives(
+        self, listener: Callable[[CollectiveCall], None]
+    ) -> contextlib.AbstractContextManager[Any]:
+        """Returns a context in which `listener` is given every call that this process starts."""
+        raise UnsupportedError(f"The {self.name} backend cannot see its collective calls.")
 
     def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
         """Returns a context that gives `seed` to the global generators, then restores them."""

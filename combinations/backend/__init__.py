@@ -19,6 +19,7 @@ What only some adapters need is in modules of its own:
 from combinations._adapters._protocol import (
     Backend,
     Clusters,
+    CollectiveCall,
     Devices,
     Launchers,
     Optimizers,
@@ -35,6 +36,7 @@ __all__ = [
     "Backend",
     "ClusterShape",
     "Clusters",
+    "CollectiveCall",
     "Devices",
     "Launchers",
     "OptimizerSpec",

@@ -8,7 +8,7 @@ import numpy as np
 
 from combinations import backend
 from combinations.backend import OptimizerSpec, Task, Topology
-from strategies import _nest, runtime
+from strategies import _nest, _traffic, runtime
 from strategies.runtime import _errors, _execution, _placement
 
 
@@ -109,6 +109,8 @@ class NumpyBackend(
     def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         traced: Callable[..., Any] = runtime.function(*args, **kwargs)
         return traced
+
+    watch_collectives = staticmethod(_traffic.listening)
 
     def evaluate(self, value: Any) -> Any:
         return _execution.evaluate(value)

@@ -10,12 +10,15 @@ import collections
 import dataclasses
 import functools
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from strategies import _nest
+from combinations.backend import CollectiveCall
+from combinations.backend.deadlocks import users_place
+from strategies import _nest, _traffic
 from strategies._shared_types import ReduceOp
 from strategies.runtime import _specs, _tensor
 from strategies.runtime._errors import InvalidArgumentError, ReplicaMismatchError
@@ -176,7 +179,12 @@ class Collective(NamedTuple):
             Contribution(self.call(_nest.map_structure(Spec.of, value)), _nest.flatten(value))
             for value in values
         ]
+        own = parts[0].arrays
         if peers:
             parts = peers.exchange(parts, position)
+        if _traffic.listeners:
+            op = "all_reduce" if self.op else "broadcast" if self.axis is None else "all_gather"
+            size, place = sum(array.nbytes for array in own), users_place(sys._getframe())
+            _traffic.announce(CollectiveCall(op, size, tuple(range(len(parts))), place))
         check_agreement({number: part.call for number, part in enumerate(parts)})
         return [self.combine(*column) for column in zip(*(x.arrays for x in parts), strict=True)]

@@ -5,6 +5,7 @@ _strategy     runs a function on each device of the mesh
 _rows         the compiled operations that the strategy is made of
 _optimizers   the optax counterparts
 _launched     leaves a cluster and interrupts collectives, under a launcher
+_programs     compares the programs that processes run, and lists the collectives in their `_hlo`
 _waits        tells deadlock detection of a pending collective
 _internals    every private name of JAX that these use
 """
@@ -32,7 +33,7 @@ from strategies._backends import _native, _versions
 _versions.require("JAX", jax.__version__, "0.6.2")
 
 # ruff: noqa: E402
-from strategies._backends._jax import _devices, _launched, _optimizers, _strategy, _waits
+from strategies._backends._jax import _devices, _launched, _optimizers, _programs, _strategy, _waits
 from strategies._shared_types import ClusterResolver
 
 # The settings that change results, which workers must therefore share with the main process.
@@ -119,6 +120,7 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         if cpus := max(map(_devices.cpus_among, needs)):
             _devices.fix_cpus(max(cpus, self._programs_cpus))
         deadlocks.add_wait_reader(_waits.JaxWaitReader())
+        _programs.start_comparing()
         if not self._is_launched:
             _launched.watching_gloo().start()
         address = _native.leader_address(task).replace("localhost", "127.0.0.1")
@@ -135,6 +137,7 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
             )
 
     def end_worker_case(self) -> None:
+        _programs.end_case()
         # JAX returns before it has computed, and a collective that no peer answered must not
         # meet one of the next case. A device works in order, so this waits for all before it.
         if self._joined_platform and _devices.has_started():
@@ -190,6 +193,8 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
     def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         compiled: Callable[..., Any] = jax.jit(*args, **kwargs)
         return compiled
+
+    watch_collectives = staticmethod(_programs.watch_collectives)
 
     def evaluate(self, value: Any) -> Any:
         return _strategy.evaluate(value)

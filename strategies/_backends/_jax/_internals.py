@@ -1,9 +1,17 @@
 """Every private name of JAX that the backend uses."""
 
-from typing import Any
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
 
-from jax._src import dispatch, distributed
+from jax._src import api, config, dispatch, distributed, pjit
+from jax._src.interpreters import pxla
 from jax._src.lib import _jax
+
+__tracebackhide__ = True
 
 # Where the function is that makes the collectives of CPU devices.
 GLOO_FACTORY = (_jax, "make_gloo_tcp_collectives")
@@ -17,3 +25,110 @@ def key_value_store() -> Any:
 def forget_effects() -> None:
     """Drops the last computation of each device, whose error JAX would raise again and again."""
     dispatch.runtime_tokens.clear()
+
+
+class Executable(NamedTuple):
+    """A compiled program.
+
+    Attributes:
+        shardings: Those of its arguments and results.
+        constants: The arrays that it closes over, where JAX keeps them out of its text.
+    """
+
+    name: str
+    shardings: Sequence[Any]
+    constants: Sequence[Any]
+    loaded: Any
+
+    def text(self) -> str:
+        options = _print_options()()
+        options.print_operand_shape = True
+        return str(self.loaded.hlo_modules()[0].to_string(options))
+
+    def canonical_text(self) -> str:
+        """Returns it with all its constants, and with no names or source lines."""
+        options = _print_options().canonical()
+        options.print_large_constants = options.canonicalize_computations = True
+        return str(self.loaded.hlo_modules()[0].to_string(options)).partition("\n")[2]
+
+
+def _print_options() -> Any:
+    return getattr(sys.modules.get("jaxlib._hlo"), "HloPrintOptions", None) or _jax.HloPrintOptions
+
+
+def _is_call_without_shortcut(frame: FrameType) -> bool:
+    return frame.f_globals is vars(pjit) and frame.f_code.co_name == "cache_miss"
+
+
+class _TracingGuard:
+    """Stands for `jax.no_tracing`, which would take each call that has no shortcut for a trace."""
+
+    def __init__(self, real: Any) -> None:
+        self.real = real
+
+    @property
+    def value(self) -> bool:
+        return bool(self.real.value) and not _is_call_without_shortcut(sys._getframe(1))
+
+
+def intercept_runs(
+    is_watched: Callable[[Sequence[Any]], bool], before_run: Callable[[object, Executable], None]
+) -> None:
+    """From now on, calls `before_run` each time that a watched program is about to run.
+
+    JAX makes a shortcut in C++ after a program's first run. A watched program is given none.
+
+    Args:
+        is_watched: Is given a program's shardings.
+        before_run: Is given a key that lives as long as the program, and the program.
+    """
+    runner: Any = pxla.ExecuteReplicated
+    compiled: Any = pxla.MeshExecutable
+    place_constants: Any = getattr(compiled, "shard_const_args", None)  # JAX 0.6 embeds them all.
+    make, run, guard = runner.__init__, runner.__call__, _TracingGuard(config.no_tracing)
+    constants: weakref.WeakKeyDictionary[object, Sequence[Any]] = weakref.WeakKeyDictionary()
+
+    def make_guarded(self: Any, *args: Any, **kwargs: Any) -> None:
+        make(self, *args, **kwargs)
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        # As JAX would have, for arguments that are sharded in a new way.
+        if guard.real.value and any(map(_is_call_without_shortcut, frames)):
+            raise RuntimeError(f"re-tracing function {self.name}, but 'no_tracing' is set")
+
+    def run_watched(self: Any, *args: Any) -> Any:
+        shardings = [*self.in_handler.in_shardings, *self.out_handler.out_shardings]
+        if is_watched(shardings):
+            own = constants.get(self, ())
+            before_run(self, Executable(self.name, shardings, own, self.xla_executable))
+        return run(self, *args)
+
+    def unless_watched(make_shortcut: Any, *fields: str) -> Callable[..., Any]:
+        def shortcut(*args: Any, **kwargs: Any) -> Any:
+            made = make_shortcut(*args, **kwargs)
+            return None if is_watched([x for name in fields for x in getattr(made, name)]) else made
+
+        return shortcut
+
+    def place_noting(self: Any, arrays: Sequence[Any]) -> Any:
+        if arrays:
+            constants[self.unsafe_call] = arrays
+        return place_constants(self, arrays)
+
+    runner.__init__, runner.__call__ = make_guarded, run_watched
+    vars(config)["no_tracing"] = guard
+    vars(pxla)["MeshExecutableFastpathData"] = unless_watched(
+        pxla.MeshExecutableFastpathData, "in_shardings", "out_shardings"
+    )
+    if of_pmap := vars(api).get("_PmapFastpathData"):  # Later, `pmap` is made of `jit`.
+        vars(api)["_PmapFastpathData"] = unless_watched(of_pmap, "input_array_shardings")
+    if place_constants:
+        compiled.shard_const_args = place_noting
+
+
+def forget_shortcuts() -> None:
+    """Sends each program's next run through Python. Nothing is traced or compiled again."""
+    pjit._cpp_pjit_cache_fun_only.clear()
+    pjit._cpp_pjit_cache_explicit_attributes.clear()
+    _jax.PjitFunctionCache.clear_all()
+    for function in vars(api).get("_pmap_cache_clears", ()):
+        function._cache_clear()

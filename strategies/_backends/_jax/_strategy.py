@@ -119,13 +119,12 @@ class Strategy(_native.Strategy):
             raise ValueError(
                 f"The replicas' values have the shapes {shapes}, and JAX needs one shape. Pad them."
             )
-        if _is_tracing() or any(map(_is_random_key, local_values)):
-            # These cannot pass through NumPy, so each replica picks its own from a constant.
-            def pick() -> Any:
-                place = jax.lax.axis_index(self.axis_name) % len(local_values)
-                return jnp.stack(local_values)[place][None]
-
-            return PerReplica(jax.jit(self._rows.on_each_device(pick))())
+        if _is_random_key(local_values[0]):
+            data = self._spread(*map(jax.random.key_data, local_values)).stacked
+            kind = jax.random.key_impl(local_values[0])
+            return PerReplica(jax.random.wrap_key_data(data, impl=kind))
+        if _is_tracing():
+            return PerReplica(self._spread_traced(local_values))
         rows = dict(zip(self._local_ids, np.stack(local_values), strict=True))
         return PerReplica(
             jax.make_array_from_callback(
@@ -134,6 +133,22 @@ class Strategy(_native.Strategy):
                 lambda index: rows[index[0].start or 0][None],
             )
         )
+
+    def _spread_traced(self, local_values: Sequence[Any]) -> Any:
+        """Traced code cannot take in an array that spans processes, so each replica picks a row."""
+        is_alone = len(local_values) == self.num_replicas_in_sync
+
+        def pick() -> Any:
+            place = jax.lax.axis_index(self.axis_name) % len(local_values)
+            if is_alone or any(isinstance(each, jax.core.Tracer) for each in local_values):
+                return jnp.stack(local_values)[place][None]
+            # As constants, they would make each process's program another.
+            rows = np.stack(local_values)
+            rows = rows.astype(jax.dtypes.canonicalize_dtype(rows.dtype))[:, None]
+            row = jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
+            return jax.pure_callback(lambda number: rows[int(number)], row, place)
+
+        return jax.jit(self._rows.on_each_device(pick))()
 
     def _distribute(self, local_values: list[Any]) -> Any:
         return _map(self._spread, *local_values)

@@ -183,6 +183,8 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
     def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         return _strategy.compile_afresh(*args, **kwargs)
 
+    watch_collectives = staticmethod(_calls.watch_collectives)
+
     def evaluate(self, value: Any) -> Any:
         return _strategy.evaluate(value)
 

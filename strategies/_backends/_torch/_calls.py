@@ -1,19 +1,22 @@
 """Enters this rank's collectives and messages in the ledger, and stops those that cannot work."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import re
 import sys
 import uuid
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, Literal
 
 import torch.distributed as dist
 
+from combinations.backend import CollectiveCall, UnsupportedError
 from combinations.backend.deadlocks import users_place
-from strategies import _torch_internals
+from strategies import _torch_internals, _traffic
 from strategies._backends._torch import _async, _buffers
 from strategies._backends._torch._ledger import Call, Ledger
 from strategies._backends._torch._operators import OPERATORS, Operator, flat
@@ -187,8 +190,20 @@ def _start_async(
     return handle.boxed()
 
 
+def _announce(operator: Operator, arguments: Arguments, group: Any) -> None:
+    inputs = [] if operator.op == "barrier" else flat(arguments[operator.input])
+    size = sum(each.numel() * each.element_size() for each in inputs)
+    axis = re.fullmatch(r"mesh_(?!dim_\d|default)(.+)", group.group_desc)
+    members = (axis[1],) if axis else _torch_internals.ranks_of(group)
+    _traffic.announce(CollectiveCall(operator.op, size, members, users_place(sys._getframe())))
+
+
 def make_call(name: str, arguments: Arguments, proceed: Proceed) -> Any:
     operator, group = OPERATORS.get(name), _torch_internals.group_of(arguments)
+    if _traffic.listeners:
+        if operator is None:
+            raise UnsupportedError(f"collectives() does not know PyTorch's operator {name}.")
+        _announce(operator, arguments, group)
     info = ledger and info_of(group)
     call = info and operator and _describe(operator, arguments, info)
     if not (ledger and operator and call):
@@ -234,3 +249,12 @@ def enter_in(new_ledger: Ledger) -> None:
     global ledger
     ledger = new_ledger
     _intercept_all()
+
+
+def watch_collectives(
+    listener: Callable[[CollectiveCall], None],
+) -> contextlib.AbstractContextManager[None]:
+    if dist.is_initialized() and type(dist.group.WORLD) is not dist.ProcessGroup:
+        raise UnsupportedError("The calls of a process group written in Python cannot be seen.")
+    _intercept_all()
+    return _traffic.listening(listener)
