@@ -5,16 +5,19 @@ is looked up only when it is used.
 """
 
 import contextlib
+import contextvars
 import datetime
 import functools
+import importlib
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch.utils import _python_dispatch, _pytree
+from torch.utils import _config_module, _python_dispatch, _pytree
 
 __tracebackhide__ = True
 
@@ -25,6 +28,27 @@ TRANSPORT_THREADS = ("gloo_tcp_loop", "pt_tcpstore")
 
 # No test has a use for this tag.
 _UNUSED_TAG = 2**31 - 7
+
+# Each has a `_get_` and a `_set_` function, in the releases that have it. Their public forms are
+# attributes of `torch.backends`, which torch's own test harness makes read-only.
+_SWITCHES = """
+    autograd_fallback_mode backcompat_broadcast_warn backcompat_keepdim_warn blas_preferred_backend
+    cpu_allow_fp16_reduced_precision_reduction cublas_allow_bf16_reduced_precision_reduction
+    cublas_allow_fp16_accumulation cublas_allow_fp16_reduced_precision_reduction cudnn_allow_tf32
+    cudnn_benchmark cudnn_deterministic cudnn_enabled deterministic_fill_uninitialized_memory
+    float32_matmul_precision linalg_preferred_backend math_sdp_allow_fp16_bf16_reduction
+    mkldnn_deterministic mkldnn_enabled nnpack_enabled qengine sdp_priority_order warnAlways
+"""
+# The getter and the setter of those that are named otherwise.
+_OTHER_SWITCHES = {
+    **{f"_get_{x}_sdp_enabled": f"_set_sdp_use_{x}" for x in ("cudnn", "flash", "math")},
+    "_get_mem_efficient_sdp_enabled": "_set_sdp_use_mem_efficient",
+    "_check_sparse_tensor_invariants": "_set_check_sparse_tensor_invariants",
+    "_is_multithreading_enabled": "_set_multithreading_enabled",
+}
+_FP32_PRECISIONS = [("generic", "all")] + [
+    (library, op) for library in ("cuda", "mkldnn") for op in ("all", "conv", "rnn", "matmul")
+]
 
 Arguments = dict[str, Any]
 Proceed = Callable[[Arguments], Any]
@@ -182,3 +206,57 @@ def forget_meshes() -> None:
         debug._clear_sharding_prop_cache()
     else:  # torch 2.8
         DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
+
+
+def _get_switch(name: str) -> object:
+    """Two of them warn or raise once a program has used `fp32_precision`, which replaces them."""
+    if name not in ("_get_float32_matmul_precision", "_get_cudnn_allow_tf32"):
+        return getattr(torch._C, name)()
+    with contextlib.suppress(RuntimeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return getattr(torch._C, name)()
+    return None
+
+
+def _set_switch(name: str, value: object) -> None:
+    if value is not None:
+        getattr(torch._C, name)(*(value if isinstance(value, tuple) else [value]))
+
+
+def _changed_configs() -> dict[tuple[str, str], object]:
+    """Returns the plain values that are set in `torch._dynamo.config` and its kin."""
+    found: dict[tuple[str, str], object] = {}
+    for home, module in sys.modules.copy().items():
+        if issubclass(type(module), _config_module.ConfigModule) and home.startswith("torch."):
+            for name, entry in module._config.items():
+                value = entry.user_override
+                value = value.get() if isinstance(value, contextvars.ContextVar) else value
+                if isinstance(value, int | float | str | None) and value != entry.default:
+                    found[home, name] = value
+    return found
+
+
+def _change_configs(wanted: dict[tuple[str, str], object]) -> None:
+    for home, name in _changed_configs().keys() - wanted.keys():
+        delattr(sys.modules[home], name)
+        sys.modules[home]._config[name].hide = False
+    for (home, name), value in wanted.items():
+        setattr(importlib.import_module(home), name, value)
+
+
+def switches() -> dict[str, tuple[Callable[[], object], Callable[[Any], object]]]:
+    """Returns the getter and the setter of each global setting that has no public pair."""
+    bind, names = functools.partial, {f"_get_{x}": f"_set_{x}" for x in _SWITCHES.split()}
+    found: dict[str, tuple[Callable[[], object], Callable[[Any], object]]] = {
+        getter: (bind(_get_switch, getter), bind(_set_switch, setter))
+        for getter, setter in {**names, **_OTHER_SWITCHES}.items()
+        if hasattr(torch._C, getter)
+    }
+    for key in _FP32_PRECISIONS if hasattr(torch._C, "_get_fp32_precision_getter") else ():
+        found[" ".join(key)] = (
+            bind(torch._C._get_fp32_precision_getter, *key),
+            bind(torch._C._set_fp32_precision_setter, *key),
+        )
+    printing = vars(torch._tensor_str.PRINT_OPTS)
+    found["printing"] = (printing.copy, printing.update)
+    return {**found, "configs": (_changed_configs, _change_configs)}

@@ -9,6 +9,7 @@ import numpy as np
 from combinations import backend
 from combinations.backend import OptimizerSpec, Task, Topology
 from strategies import _nest, _traffic, runtime
+from strategies._backends import _settings
 from strategies.runtime import _errors, _execution, _placement
 
 
@@ -22,12 +23,18 @@ class NumpyBackend(
         if topology.mesh:
             raise backend.UnsupportedError("The numpy backend has no mesh with named axes.")
 
-    def capture_state(self) -> bool:
-        return self.v2_enabled()
+    def capture_state(self) -> dict[str, Any]:
+        return {**_settings.capture(_settings.NUMPY), "v2": self.v2_enabled()}
 
-    def restore_state(self, state: bool) -> None:
-        if state != self.v2_enabled():
-            self.set_v2_enabled(state)
+    def restore_state(self, state: dict[str, Any]) -> None:
+        _settings.restore(_settings.NUMPY, state)
+        if state["v2"] != self.v2_enabled():
+            self.set_v2_enabled(state["v2"])
+
+    def around_case(
+        self, topology: Topology, simulated: bool
+    ) -> contextlib.AbstractContextManager[Any]:
+        return _settings.kept(_settings.NUMPY)
 
     def preload(self) -> Sequence[str]:
         own = ["runtime._mesh", "runtime._remote", "strategy_combinations"]

@@ -3,6 +3,7 @@
 _devices      counts devices and reserves virtual CPUs, before JAX starts
 _strategy     runs a function on each device of the mesh
 _rows         the compiled operations that the strategy is made of
+_switches     the global settings
 _optimizers   the optax counterparts
 _launched     leaves a cluster and interrupts collectives, under a launcher
 _programs     compares the programs that processes run, and lists the collectives in their `_hlo`
@@ -10,10 +11,11 @@ _waits        tells deadlock detection of a pending collective
 _internals    every private name of JAX that these use
 """
 
+import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -28,26 +30,22 @@ from combinations.backend import (
     UnsupportedError,
     deadlocks,
 )
-from strategies._backends import _native, _versions
+from strategies._backends import _native, _settings, _versions
 
 _versions.require("JAX", jax.__version__, "0.6.2")
 
 # ruff: noqa: E402
-from strategies._backends._jax import _devices, _launched, _optimizers, _programs, _strategy, _waits
+from strategies._backends._jax import (
+    _devices,
+    _launched,
+    _optimizers,
+    _programs,
+    _strategy,
+    _switches,
+    _waits,
+)
 from strategies._shared_types import ClusterResolver
 
-# The settings that change results, which workers must therefore share with the main process.
-_SETTINGS = (
-    "jax_debug_infs",
-    "jax_debug_nans",
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_disable_jit",
-    "jax_enable_x64",
-    "jax_numpy_dtype_promotion",
-    "jax_numpy_rank_promotion",
-    "jax_threefry_partitionable",
-)
 _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Connection refused")
 # What follows from `refuse_connections`.
 _REFUSED = re.compile(r"Gloo context initialization failed: (ALREADY_EXISTS|.*address\.cc.* vs 0)")
@@ -94,13 +92,12 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
     def preload(self) -> Sequence[str]:
         return ["numpy.random"]
 
-    def capture_state(self) -> tuple[dict[str, Any], int]:
-        return {name: jax.config.values[name] for name in _SETTINGS}, _devices.programs_cpu_count()
+    def capture_state(self) -> dict[str, Any]:
+        return {**_settings.capture(_switches.table()), "cpus": _devices.programs_cpu_count()}
 
-    def restore_state(self, state: tuple[dict[str, Any], int]) -> None:
-        settings, self._programs_cpus = state
-        for name, value in settings.items():
-            jax.config.update(name, value)
+    def restore_state(self, state: dict[str, Any]) -> None:
+        _settings.restore(_switches.table(), state)
+        self._programs_cpus = state["cpus"]
         # Several workers, and the main process, may all open one card.
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
@@ -142,7 +139,8 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         # meet one of the next case. A device works in order, so this waits for all before it.
         if self._joined_platform and _devices.has_started():
             for device in jax.local_devices(backend=self._joined_platform):
-                (jax.device_put(0, device) + 1).block_until_ready()
+                with jax.transfer_guard("allow"), jax.no_tracing(False):
+                    (jax.device_put(0, device) + 1).block_until_ready()
 
     def join_launched(
         self, topology: Topology, simulated: bool, task: Task, is_new: bool, seconds: float
@@ -171,6 +169,11 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         if "JAX distributed service detected fatal errors" in text:  # JAX then aborts the process.
             return True
         return "gloo" in text.lower() and bool(_PEER_LEFT.search(text) or _REFUSED.search(text))
+
+    @contextlib.contextmanager
+    def around_case(self, topology: Topology, simulated: bool) -> Iterator[None]:
+        with _settings.kept(_switches.table()), _switches.keeping_mesh():
+            yield
 
     def strategy(self, topology: Topology, simulated: bool) -> _strategy.Strategy:
         if not topology.cluster.is_multi_process:

@@ -1,7 +1,7 @@
 """The TensorFlow backend: fixtures on real `tf.distribute`.
 
 _devices      virtual devices, and the restart when they are asked for too late
-_settings     what workers take over from the main process
+_switches     the global settings
 _clusters     multi-worker and parameter-server strategies
 _tpu          TPU strategies
 _evaluation   modes, sessions and values
@@ -20,7 +20,7 @@ import tensorflow as tf
 
 from combinations import backend
 from combinations.backend import OptimizerSpec, Task, Topology, UnsupportedError
-from strategies._backends import _versions
+from strategies._backends import _settings, _versions
 
 _versions.require("TensorFlow", tf.__version__, "2.18")
 
@@ -30,7 +30,7 @@ from strategies._backends._tensorflow import (
     _devices,
     _evaluation,
     _internals,
-    _settings,
+    _switches,
     _tpu,
 )
 
@@ -110,7 +110,7 @@ class TensorFlowBackend(
     ) -> contextlib.AbstractContextManager[Any]:
         # Before `setUp`, whose tensors must not be left in an old context.
         _devices.provide_for(topology, simulated)
-        return contextlib.nullcontext()
+        return _settings.kept(_switches.TABLE)
 
     def reserve(self, topology: Topology, simulated: bool) -> None:
         if topology.cluster.is_multi_process:
@@ -121,12 +121,12 @@ class TensorFlowBackend(
     def preload(self) -> Sequence[str]:
         return ["tf_keras"] if "tf_keras" in sys.modules else []
 
-    def capture_state(self) -> _settings.Settings:
-        return _settings.capture()
+    def capture_state(self) -> _switches.Settings:
+        return _switches.capture()
 
-    def restore_state(self, state: _settings.Settings) -> None:
+    def restore_state(self, state: _switches.Settings) -> None:
         _clusters.stop_coordinators()
-        _settings.restore(state)
+        _switches.restore(state)
         self._parents_gpus = state.gpus
 
     def join_cluster(self, topology: Topology, simulated: bool, task: Task) -> None:
@@ -155,7 +155,7 @@ class TensorFlowBackend(
         return _internals.v2_enabled()
 
     def set_v2_enabled(self, enabled: bool) -> None:
-        _settings.set_v2_enabled(enabled)
+        _switches.set_v2_enabled(enabled)
 
     def strategy(self, topology: Topology, simulated: bool) -> Any:
         _devices.provide_for(topology, simulated)

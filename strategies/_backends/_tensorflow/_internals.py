@@ -10,13 +10,14 @@ from unittest import mock
 
 import tensorflow as tf
 from tensorflow.python import tf2
+from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.distribute import (
     collective_all_reduce_strategy,
     distribute_lib,
     multi_process_lib,
 )
 from tensorflow.python.eager import context
-from tensorflow.python.framework import ops, test_util
+from tensorflow.python.framework import config, ops, test_util
 
 _AllReduceExtended = collective_all_reduce_strategy.CollectiveAllReduceExtended
 
@@ -77,6 +78,31 @@ def allow_processes() -> None:
 
 def v2_enabled() -> bool:
     return bool(tf2.enabled())
+
+
+def checks_numerics() -> bool:
+    owners = (getattr(each, "__self__", None) for each in context.context().op_callbacks)
+    return any(type(each).__name__ == "CheckNumericsCallback" for each in owners)
+
+
+def _set_grappler_options(options: dict[str, Any]) -> None:
+    context.context()._optimizer_experimental_options = {}
+    tf.config.optimizer.set_experimental_options(options)
+
+
+def switches() -> dict[str, tuple[Callable[[], object], Callable[[Any], object]]]:
+    """Returns the getter and the setter of each global setting that has no public pair."""
+    return {
+        "determinism": (
+            config.is_op_determinism_enabled,
+            lambda on: config.enable_op_determinism() if on else config.disable_op_determinism(),
+        ),
+        "data debugging": (lambda: debug_mode.DEBUG_MODE, debug_mode.toggle_debug_mode),
+        "grappler": (
+            lambda: dict(context.context()._optimizer_experimental_options),
+            _set_grappler_options,
+        ),
+    }
 
 
 def xla_enabled() -> bool:

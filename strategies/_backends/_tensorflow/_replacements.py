@@ -20,7 +20,7 @@ import combinations
 from combinations import multi_process_runner
 from combinations.backend import compat
 from strategies import strategy_combinations
-from strategies._backends._tensorflow import _devices, _internals, _settings
+from strategies._backends._tensorflow import _devices, _internals, _switches
 
 # For `mode` and `tf_api_version`.
 _FRAMEWORK_HOOKS = compat.DEFAULT_HOOKS[:2]
@@ -57,7 +57,7 @@ def _generate_with(*defaults: combinations.TestCombination) -> Callable[..., Any
 def test_main() -> None:
     """Runs the file's tests in eager mode, and leaves room on the GPU for workers."""
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    _settings.set_eager_by_default(True)
+    _switches.set_eager_by_default(True)
     tf.test.main()
 
 
@@ -75,7 +75,7 @@ def main(enable_v2_behavior: bool = True, config_logical_devices: bool = True) -
     """`test_main`, with V2 behaviour switched on or off, and two devices of each type."""
     if config_logical_devices:
         app.call_after_init(_provide_two_devices)
-    _settings.set_v2_enabled(enable_v2_behavior)
+    _switches.set_v2_enabled(enable_v2_behavior)
     test_main()
 
 

@@ -9,6 +9,7 @@ _calls        enters each call of the `_operators` in the `_ledger` that all ran
 _async        holds back an asynchronous call's result, and its `_buffers`, until it is awaited
 _waits        tells deadlock detection of a pending call
 _compiler     guesses whether workers will import the compiler
+_switches     the global settings
 _optimizers   the `torch.optim` counterparts
 
 PyTorch's private names are in `strategies._torch_internals`.
@@ -18,14 +19,14 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from combinations import backend
 from combinations.backend import ClusterShape, OptimizerSpec, Task, Topology, deadlocks
-from strategies._backends import _native, _versions
+from strategies._backends import _native, _settings, _versions
 
 _versions.require("PyTorch", torch.__version__, "2.8")
 
@@ -39,6 +40,7 @@ from strategies._backends._torch import (
     _optimizers,
     _ranks,
     _strategy,
+    _switches,
     _waits,
     _workers,
 )
@@ -48,15 +50,6 @@ __tracebackhide__ = True
 
 _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|failed to pass monitoredB")
 _ABORTED = re.compile(r"gloo|pair closure")
-
-
-class _Settings(NamedTuple):
-    """What workers take on from the main process."""
-
-    default_dtype: str
-    deterministic: bool
-    warn_only: bool
-    debug_level: str
 
 
 class TorchBackend(_native.NativeBackend, backend.Launchers):
@@ -79,19 +72,11 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
             return ["numpy.random", _compiler.MODULE]
         return ["numpy.random"]
 
-    def capture_state(self) -> _Settings:
-        return _Settings(
-            str(torch.get_default_dtype()).removeprefix("torch."),
-            torch.are_deterministic_algorithms_enabled(),
-            torch.is_deterministic_algorithms_warn_only_enabled(),
-            dist.get_debug_level().name,
-        )
+    def capture_state(self) -> _settings.Values:
+        return _settings.capture(_switches.TABLE)
 
-    def restore_state(self, state: _Settings) -> None:
-        torch.set_default_dtype(getattr(torch, state.default_dtype))
-        dist.set_debug_level(getattr(dist.DebugLevel, state.debug_level))
-        if self.capture_state() != state:  # The call imports the compiler.
-            torch.use_deterministic_algorithms(state.deterministic, warn_only=state.warn_only)
+    def restore_state(self, state: _settings.Values) -> None:
+        _settings.restore(_switches.TABLE, state)
         _workers.repair()
 
     def start_process(self) -> None:
@@ -136,13 +121,13 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
     def broadcast_at_launch(self, value: str | None, seconds: float) -> str:
         return _launched.broadcast(value, seconds)
 
-    def around_case(
-        self, topology: Topology, simulated: bool
-    ) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def around_case(self, topology: Topology, simulated: bool) -> Iterator[None]:
         _workers.note_case_began()
-        if topology.replicas == 1 and not dist.is_initialized():
-            return _alone.world(_ranks.in_pool(topology, simulated, 0))
-        return contextlib.nullcontext()
+        with _settings.kept(_switches.TABLE), contextlib.ExitStack() as stack:
+            if topology.replicas == 1 and not dist.is_initialized():
+                stack.enter_context(_alone.world(_ranks.in_pool(topology, simulated, 0)))
+            yield
 
     def strategy(self, topology: Topology, simulated: bool) -> _strategy.Strategy:
         if topology.replicas == 1:
