@@ -9,6 +9,7 @@ import contextvars
 import datetime
 import functools
 import importlib
+import itertools
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -23,8 +24,9 @@ __tracebackhide__ = True
 
 # Where `torch.distributed.all_reduce` and its kin are defined, and wrapped.
 API_MODULES = ("torch.distributed.distributed_c10d", "torch.distributed.c10d_logger")
-# What Linux calls the threads that move a group's bytes. Some builds do not name them.
-TRANSPORT_THREADS = ("gloo_tcp_loop", "pt_tcpstore")
+# What Linux calls the threads that move a group's bytes, or watch over it or a card. Some builds do
+# not name them.
+SERVICE_THREADS = ("gloo_tcp_loop", "pt_tcpstore", "pt_nccl", "NCCL", "cuda")
 
 # No test has a use for this tag.
 _UNUSED_TAG = 2**31 - 7
@@ -177,23 +179,37 @@ def timeout_of(group: Any) -> float:
     return options._timeout.total_seconds() if options else 0.0
 
 
-def abort(group: Any) -> None:
-    """Makes what is pending in a group fail: here, and under gloo on the other ranks too."""
+def abort(*groups: Any) -> None:
+    """Makes what is pending in these groups fail: here, and under gloo on the other ranks too."""
     # gloo has no abort, but closes all of a group's connections when a receive times out.
-    if gloo := _gloo_of(group):
-        for peer in set(range(group.size())) - {group.rank()}:
-            with contextlib.suppress(RuntimeError):
-                work = gloo.recv([torch.zeros(1, device="cpu")], peer, _UNUSED_TAG)
-                work.wait(datetime.timedelta(milliseconds=1))
-    group.abort()
+    for group in groups:
+        if gloo := _gloo_of(group):
+            for peer in set(range(group.size())) - {group.rank()}:
+                with contextlib.suppress(RuntimeError):
+                    work = gloo.recv([torch.zeros(1, device="cpu")], peer, _UNUSED_TAG)
+                    work.wait(datetime.timedelta(milliseconds=1))
+    # As torch does: in one order on all ranks and as one batch, or NCCL's aborts block each other.
+    card = torch.device("cuda")
+    backends = (each._get_backend(card) for each in groups if card in each._device_types)
+    with contextlib.ExitStack() as stack:
+        if nccl := next((each for each in backends if hasattr(each, "_group_start")), None):
+            nccl._group_start()
+            stack.callback(nccl._group_end)
+        for group in sorted(groups, key=lambda each: each.group_name, reverse=True):
+            group.abort()
 
 
-def group_being_made(frame: FrameType) -> tuple[str, list[int], datetime.timedelta] | None:
-    """If `frame` connects a new group: its name, its ranks (none for the world) and timeout."""
-    if frame.f_code is not dist.distributed_c10d._new_process_group_helper.__code__:
-        return None
-    names = frame.f_locals
-    return names["group_name"], names["global_ranks_in_group"], names["timeout"]
+def group_being_made(
+    frames: Sequence[FrameType],
+) -> tuple[str, list[int], datetime.timedelta] | None:
+    """If a stack connects a new group: its name, its ranks (none for the world) and timeout."""
+    c10d = dist.distributed_c10d
+    # From torch 2.16 it connects in a function that this one calls.
+    for frame in itertools.takewhile(lambda each: each.f_globals is vars(c10d), frames):
+        if frame.f_code is c10d._new_process_group_helper.__code__:
+            names = frame.f_locals
+            return names["group_name"], names["global_ranks_in_group"], names["timeout"]
+    return None
 
 
 def forget_meshes() -> None:

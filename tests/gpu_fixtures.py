@@ -44,7 +44,8 @@ class GpuTest(test_util.TestCase):
         result = strategy.run(square, args=(values,))
         self.assertAllClose(strategy.reduce("SUM", result, axis=None), np.square(blocks).sum(0))
         self.assertAllClose(strategy.gather(result, axis=0), np.square(np.concatenate(blocks)))
-        local = strategy.experimental_local_results(result)
+        is_torch = backend.current().name == "torch"  # Its local results are copied to the CPU.
+        local = [result] if is_torch else strategy.experimental_local_results(result)
         devices = " ".join(str(getattr(each, "device", "cpu")) for each in local)
         # On PyTorch, the second replica of this fixture is a process that has only a CPU.
         is_cpu_rank = "CPUAndGPU" in self.id() and process_index() > 0

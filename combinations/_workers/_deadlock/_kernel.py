@@ -26,9 +26,6 @@ _TIMESPEC = struct.Struct("qq")
 # `struct tcp_info` of linux/tcp.h, as far as `tcpi_bytes_received`.
 _TCP_INFO = struct.Struct("128xQ")
 
-# Some sandboxes imitate Linux without this file.
-SHOWS_THREADS = _FUTEX_CALL is not None and os.path.exists("/proc/self/syscall")
-
 
 class NativeThread(NamedTuple):
     """As `ThreadState`, with `switches`, which grows whenever the thread has run."""
@@ -51,6 +48,16 @@ def _read(path: str, size: int = 4096, offset: int = 0) -> bytes:
         return read(descriptor, size)
     finally:
         close(descriptor)
+
+
+def shows_threads() -> bool:
+    """A sandbox may lack these files, and a process that has changed its user cannot read them."""
+    try:
+        _read("/proc/self/syscall")
+        _read("/proc/self/mem", 0)
+    except OSError:
+        return False
+    return _FUTEX_CALL is not None
 
 
 def _blocked_for(system_call: str) -> float | None:
@@ -100,12 +107,12 @@ def thread(native_id: int) -> NativeThread:
 
 
 def thread_ids() -> list[int]:
-    return [int(name) for name in listdir("/proc/self/task")] if SHOWS_THREADS else []
+    return [int(name) for name in listdir("/proc/self/task")] if shows_threads() else []
 
 
 def tcp_bytes_received() -> int:
     """Returns the total over all open sockets. It grows while a large tensor is on its way."""
-    if not SHOWS_THREADS:
+    if not shows_threads():
         return 0
     # A `socket` object around another's descriptor could make it non-blocking.
     get_option = ctypes.CDLL(None).getsockopt

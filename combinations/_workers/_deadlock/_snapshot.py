@@ -1,5 +1,6 @@
 """Judges, inside a worker, whether any of its threads could still do something."""
 
+import gc
 import math
 import signal
 import sys
@@ -67,24 +68,37 @@ def _native_id(owner: threading.Thread) -> int:
     return getpid() if owner is threading.main_thread() else owner.native_id or 0
 
 
-def _python_thread(frame: FrameType, owner: threading.Thread | None) -> _Thread:
-    frames = tuple(_stacks.walk(frame))
-    if not _kernel.SHOWS_THREADS or owner is None:
-        return _Thread(ThreadState("", frames, _is_in_untimed_wait(frame)), 0, owner)
-    native = _kernel.thread(_native_id(owner))
-    state = ThreadState(native.name, frames, native.is_blocked, native.wakes_in)
+def _python_stacks() -> dict[int, tuple[FrameType, ...]]:
+    # Before Python 3.12, reading a frame may collect garbage. A callback of that, such as JAX's,
+    # lets the frame's thread run on and free it, and then this thread crashes.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return {ident: tuple(_stacks.walk(top)) for ident, top in sys._current_frames().items()}
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _python_thread(frames: Sequence[FrameType], owner: threading.Thread | None) -> _Thread:
+    if owner and _kernel.shows_threads():
+        native = _kernel.thread(_native_id(owner))
+    else:
+        native = _kernel.NativeThread(is_blocked=_is_in_untimed_wait(frames[0]))
+    is_main = owner is threading.main_thread()
+    state = ThreadState(native.name, frames, native.is_blocked, native.wakes_in, is_main=is_main)
     return _Thread(state, native.switches, owner)
 
 
 def _threads(with_main: bool) -> list[_Thread]:
     """Returns the threads other than this one: the main thread, Python's others, native ones."""
     owners = {each.ident: each for each in threading.enumerate()}
-    frames = sys._current_frames()
+    frames = _python_stacks()
     del frames[threading.get_ident()]
     seen = {_native_id(owners[ident]) for ident in frames if ident in owners}
     main = frames.pop(threading.main_thread().ident or 0)
     found = [_python_thread(main, threading.main_thread())] if with_main else []
-    found += [_python_thread(frame, owners.get(ident)) for ident, frame in frames.items()]
+    found += [_python_thread(stack, owners.get(ident)) for ident, stack in frames.items()]
     for native_id in sorted(set(_kernel.thread_ids()) - seen - {threading.get_native_id()}):
         native = _kernel.thread(native_id)
         state = ThreadState(
@@ -141,7 +155,7 @@ def take(has_finished: bool, seconds_left: float) -> Snapshot | None:
             # A framework may hand the user's call to a thread of its own.
             # Each frame is tried, since one of a wait that polls may have returned by now.
             places = (_stacks.users_place(f) for each in (state, *states) for f in each.frames)
-            waiters.append(Waiter(wait, next(filter(None, places), "")))
+            waiters.append(Waiter(wait, wait.queued_at or next(filter(None, places), "")))
         elif not state.is_blocked or state.wakes_in < (seconds_left if state.frames else short):
             return None
         # A wait that polls runs all the time, so only its serial shows progress.

@@ -19,6 +19,7 @@ class ThreadState:
             shows that for every lock; elsewhere it is known for the waits of `threading`.
         wakes_in: If it is blocked, the seconds until it gives up, at most.
         is_event_loop: Whether it is a native thread that has been seen to poll descriptors.
+        is_main: Whether it is Python's main thread.
     """
 
     name: str = ""
@@ -26,6 +27,7 @@ class ThreadState:
     is_blocked: bool = False
     wakes_in: float = math.inf
     is_event_loop: bool = False
+    is_main: bool = False
 
     @property
     def is_blocked_in_extension(self) -> bool:
@@ -52,6 +54,8 @@ class PeerWait:
         serial: Needed for a wait that polls, to tell it from the thread's earlier ones.
         is_vague: Whether `call` may stand for different calls, so that ranks can be stuck though
             all are in it. Otherwise such ranks are taken to be slow.
+        queued_at: The line of a call that runs on a device while the thread goes on. The thread
+            may be busy, so this counts as a wait only once one of `peers` has finished.
     """
 
     call: str
@@ -60,6 +64,7 @@ class PeerWait:
     gives_up_in: float = math.inf
     serial: Hashable = None
     is_vague: bool = False
+    queued_at: str | None = None
 
 
 class WaitReader:

@@ -137,6 +137,8 @@ class Watch(Generic[W]):
         for rank, worker in worker_of.items():
             for wait in (waiter.wait for waiter in rank.waiters):
                 peers = ranks if wait.is_vague else _message.awaited_by(wait, ranks)
+                if wait.queued_at is not None and all(peer.is_stuck for peer in peers):
+                    return None
                 awaited[worker].update(worker_of[peer] for peer in peers)
         if not any(awaited.values()):
             return None  # All have come, and are only slow to notice.

@@ -83,7 +83,7 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
         torch.seed()
         # As torchrun does: a thread for each core in each rank would only contend.
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1))
-        deadlocks.add_wait_reader(_waits.GlooReader())
+        deadlocks.add_wait_reader(_waits.Reader())
 
     def join_cluster(self, topology: Topology, simulated: bool, task: Task) -> None:
         if task.worker_count > 1:

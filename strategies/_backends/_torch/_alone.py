@@ -73,7 +73,9 @@ def world(rank: Rank) -> Iterator[None]:
         # A file, since Windows has no HashStore.
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         store = dist.FileStore(os.path.join(folder, "store"))
-        dist.init_process_group(rank.transport, store=store, rank=0, world_size=1)
+        dist.init_process_group(
+            rank.transport, store=store, rank=0, world_size=1, device_id=rank.bound_device
+        )
         stack.callback(_mesh.forget_all)
         ending = stack.enter_context(contextlib.ExitStack())
         ending.callback(_destroy)

@@ -139,7 +139,7 @@ def _describe(operator: Operator, arguments: Arguments, group: GroupInfo) -> Cal
         parts.append(f"tag={tag}")
     kind: Any = operator.op
     text = f"{kind}({', '.join(parts)}){group.label}"
-    return Call(kind, group.rank, group_id, peers, text, place, tag)
+    return Call(kind, group.rank, group_id, peers, text, place, tag, on_nccl)
 
 
 def _ranks_text(ranks: Iterable[int]) -> str:
@@ -217,8 +217,8 @@ def make_call(name: str, arguments: Arguments, proceed: Proceed) -> Any:
     ledger.record(call)
     if not operator.is_message:
         _check_agreement(ledger, call, group)
-    if call.is_unattended:
-        if absent := ledger.exits().keys() & call.peers:
+    if call.is_queued:
+        if not operator.is_message and (absent := ledger.exits().keys() & call.peers):
             raise left_behind(call, [*absent])
         return proceed(arguments)
     if arguments.get("async_op", True):

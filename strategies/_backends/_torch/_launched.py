@@ -148,6 +148,6 @@ def begin_step(is_case_over: bool, was_interrupted: bool) -> None:
     if was_interrupted or any(each.failed for each in ending.exits):
         return
     for call, absent in ending.unanswered:
-        if call.is_unattended and absent:
+        if call.is_queued and call.kind == "collective" and absent:
             raise _calls.left_behind(call, absent)
     _world.check_groups(ending)

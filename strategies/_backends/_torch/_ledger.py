@@ -26,7 +26,7 @@ class Call(NamedTuple):
         text: The call, with all that ranks must agree on.
         place: The user's line.
         tag: For a message.
-        is_unattended: Whether its rank would not be found waiting if a peer left it out.
+        is_queued: Whether it runs on a device, as on NCCL, while its rank goes on.
     """
 
     kind: Literal["collective", "send", "recv", "received"]
@@ -36,7 +36,7 @@ class Call(NamedTuple):
     text: str
     place: str
     tag: int = 0
-    is_unattended: bool = False
+    is_queued: bool = False
 
     @property
     def route(self) -> tuple[str, int, int, int]:

@@ -31,6 +31,12 @@ class Rank:
         """Where this library puts what it sends: gloo's ranks may differ in device type."""
         return self.device if self.transport == "nccl" else torch.device("cpu")
 
+    @property
+    def bound_device(self) -> Any:
+        """The group's `device_id`. Without one, a barrier on NCCL warns and guesses the card."""
+        is_on_nccl = "nccl" in self.transport and self.device.type == "cuda"
+        return self.device if is_on_nccl and not self.has_mixed_devices else None
+
 
 def card_count() -> int:
     # This asks NVML. `is_available` would start the CUDA driver.

@@ -1,21 +1,23 @@
-"""Tells deadlock detection when a rank waits for others on gloo.
+"""Tells deadlock detection when a rank waits for others.
 
 gloo waits with the group's timeout: for a message in the calling thread, and for a collective in a
 thread of its own. So a thread that sleeps with a timeout shows a pending call, whoever made it,
 and the ledger supplies its name. Where the system does not show that, only a blocking call that
-the ledger knows to be unanswered counts. A rank that has started CUDA may be running a kernel, so
-none of its threads is passed over, and it is never found still.
+the ledger knows to be unanswered counts.
+
+NCCL queues a call on the device, and the rank waits at some later line, or spins. So a queued call
+that the ledger knows to be unanswered counts as a wait, whatever the rank's threads do.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
-import torch
 import torch.distributed as dist
 
 from combinations.backend.deadlocks import PeerWait, ThreadState, WaitReader
 from strategies import _torch_internals
-from strategies._backends._torch import _async, _calls
+from strategies._backends._torch import _async, _calls, _world
 from strategies._backends._torch._ledger import Unanswered
 
 _MOST_CALLS_SHOWN = 3
@@ -39,7 +41,7 @@ def _api_function(thread: ThreadState) -> str:
 
 
 def _calls_waited_in(thread: ThreadState, collectives: bool) -> Unanswered:
-    pending = _own_unanswered(collectives)
+    pending = [each for each in _own_unanswered(collectives) if not each[0].is_queued]
     if frame := thread.frame_of(_calls.make_call):
         return [each for each in pending if each[0] == frame.f_locals["call"]][:1]
     if frame := thread.frame_of(_async.Pending.wait):
@@ -89,16 +91,31 @@ def _by_ledger(thread: ThreadState) -> PeerWait | None:
     return _named(calls, seconds, serial=_calls.ledger and _calls.ledger.length)
 
 
-class GlooReader(WaitReader):
+def _queued() -> Unanswered:
+    own = _own_unanswered(collectives=True) + _own_unanswered(collectives=False)
+    return [(call, absent) for call, absent in own if call.is_queued and absent][:1]
+
+
+def _in_queue(thread: ThreadState) -> PeerWait | None:
+    calls = _queued()
+    if not calls or not thread.is_main:
+        return None
+    wait = _named(calls, math.inf, serial=_calls.ledger and _calls.ledger.length)
+    return dataclasses.replace(wait, queued_at=calls[0][0].place)
+
+
+class Reader(WaitReader):
     def is_background(self, thread: ThreadState) -> bool:
-        is_transport = thread.is_event_loop or thread.name.startswith(
-            _torch_internals.TRANSPORT_THREADS
-        )
-        return is_transport and not thread.frames and not torch.cuda.is_initialized()
+        is_known = thread.is_event_loop or thread.name.startswith(_torch_internals.SERVICE_THREADS)
+        return not thread.frames and (is_known or bool(_queued()))
 
     def wait_of(self, thread: ThreadState, threads: Sequence[ThreadState]) -> PeerWait | None:
-        if made := _torch_internals.group_being_made(thread.frames[0]):
+        if made := _torch_internals.group_being_made(thread.frames):
             name, ranks, timeout = made
             text = f"new_group({ranks}) for group {name!r}" if ranks else "init_process_group()"
             return PeerWait(text, tuple(ranks) or None, True, timeout.total_seconds(), name)
-        return _by_timeouts(thread, threads) if thread.name else _by_ledger(thread)
+        wait = _by_timeouts(thread, threads) if thread.name else _by_ledger(thread)
+        # On a card, a call that the ledger cannot name may be waiting for a kernel.
+        if wait and not (wait.is_vague and _world.is_on_card):
+            return wait
+        return _in_queue(thread)

@@ -75,7 +75,7 @@ def end_case() -> None:
         raise error
     ending = _joined.ledger.ending
     for call, absent in ending.unanswered if ending else _joined.ledger.unanswered():
-        if call.is_unattended and _joined.rank.index in absent:
+        if call.is_queued and call.kind == "collective" and _joined.rank.index in absent:
             raise _calls.left_behind(call, [_joined.rank.index])
     if ending:
         _world.check_groups(ending)

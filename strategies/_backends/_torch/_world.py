@@ -13,6 +13,9 @@ from strategies._backends._torch._ranks import Rank
 
 __tracebackhide__ = True
 
+# Whether this rank's device is a GPU. One on the CPU may have started CUDA too, as Adam does.
+is_on_card = False
+
 
 class World:
     """This process's part in the group. Making one waits until every rank has.
@@ -34,7 +37,8 @@ class World:
         self._start()
 
     def _start(self) -> None:
-        if self.rank.device.type == "cuda":
+        global is_on_card
+        if is_on_card := self.rank.device.type == "cuda":
             torch.cuda.set_device(self.rank.device)
         self._starts += 1  # The store keeps the addresses of a group that was destroyed.
         dist.init_process_group(
@@ -42,6 +46,7 @@ class World:
             store=dist.PrefixStore(f"combinations/{self._starts}", self._store),
             rank=self.rank.index,
             world_size=self.rank.count,
+            device_id=self.rank.bound_device,
             **self._options,
         )
         self._group = dist.group.WORLD
@@ -92,9 +97,7 @@ class World:
 
 def abort_groups(*others: Any) -> None:
     """Makes whatever is pending fail, in each group that torch knows of and in these others."""
-    for group in {*others, *_torch_internals.all_groups()}:
-        if _calls.info_of(group):
-            _torch_internals.abort(group)
+    _torch_internals.abort(*filter(_calls.info_of, {*others, *_torch_internals.all_groups()}))
 
 
 def has_unequal_groups(ending: FinishedCase) -> bool:

@@ -12,6 +12,22 @@ from combinations._workers._deadlock import _message, _snapshot, _waits
 from tests import deadlocks, user_runs
 from tests.deadlocks import all_reduce, barrier, place, summary
 
+LOOKS_AT_A_RUNNING_THREAD = """
+import gc, time
+from concurrent import futures
+from combinations._workers._deadlock import _snapshot
+
+def descend(depth):
+    return descend(depth - 1) if depth else time.sleep(1e-4)
+
+gc.set_threshold(20)
+gc.callbacks.append(lambda *_: time.sleep(1e-3))
+looks = futures.ThreadPoolExecutor().submit(lambda: [_snapshot.take(False, 9) for _ in range(50)])
+while not looks.done():
+    descend(800)
+print(set(looks.result()))
+"""
+
 
 def run(*bodies, **options):
     return deadlocks.run("numpy", *bodies, **options)
@@ -32,6 +48,10 @@ class DeadlockTest(parameterized.TestCase):
         )
         self.assertRegex(outcome.text, r"Stack of rank 1, MainThread.*\n(.*\n)*.* in barrier\n")
         self.assertEqual(run(all_reduce, all_reduce, all_reduce).counts, {"passed": 1})
+
+    def test_a_look_survives_a_garbage_collector_that_lets_other_threads_run(self):
+        done = user_runs.python(["-c", LOOKS_AT_A_RUNNING_THREAD], user_runs.ROOT)
+        self.assertEqual((done.code, done.output), (0, "{None}\n"))
 
     @deadlocks.needs_linux
     def test_idle_threads_do_not_hide_it(self):

@@ -3,6 +3,7 @@
 import datetime
 import threading
 import unittest
+from unittest import mock
 
 from absl.testing import absltest, parameterized
 
@@ -139,7 +140,8 @@ class DeadlockTest(Case):
     def test_without_linuxs_view_of_threads(self):
         def blind(body):
             def run_blind(strategy):
-                _kernel.SHOWS_THREADS = False  # These workers end with the case.
+                # The file is there and cannot be read. These workers end with the case.
+                _kernel.open_descriptor = mock.Mock(side_effect=PermissionError)
                 body(strategy)
 
             return run_blind

@@ -1,23 +1,29 @@
 """What the PyTorch backend decides about GPUs. The cards are mocks: nothing here runs on one."""
 
+import ctypes
 import os
+import time
+import unittest
 from unittest import mock
 
 from absl.testing import absltest, parameterized
 
 from combinations._adapters import _registry
 from combinations._run import _requirements
-from combinations.backend import deadlocks
 from strategies import strategy_combinations as fixtures
-from tests import frameworks
+from tests import deadlocks, frameworks, suites
 from tests.test_strategies import native
 
 torch = frameworks.need("torch")
 
-from strategies._backends._torch import _calls, _ranks, _waits, _world  # noqa: E402
+from strategies import _torch_internals  # noqa: E402
+from strategies._backends._torch import _calls, _ranks, _world  # noqa: E402
 
 
 class GpuTest(parameterized.TestCase):
+    def setUp(self):
+        self.enter_context(mock.patch.object(_world, "is_on_card", False))
+
     def have(self, cards, nccl=True):
         self.enter_context(mock.patch("torch.cuda.device_count", return_value=cards))
         self.enter_context(mock.patch("torch.distributed.is_nccl_available", return_value=nccl))
@@ -71,13 +77,13 @@ class GpuTest(parameterized.TestCase):
         calls.set_device.assert_called_once_with(torch.device("cuda:1"))
         self.assertEqual(_ranks.variables(rank, 1)["LOCAL_RANK"], "1")
 
-    def test_a_collective_on_nccl_is_one_that_nobody_would_be_found_waiting_in(self):
+    def test_a_collective_on_nccl_is_queued(self):
         tensor = mock.Mock(is_meta=False, is_cpu=False, dtype=torch.float32, shape=(3,))
         found = {}
         for transport in ("gloo", "nccl", "cpu:gloo,cuda:nccl"):
             group = _calls.GroupInfo("id", 0, [0, 1], "", transport)
             call = _calls._describe(_calls.OPERATORS["allreduce_"], {"tensors": [tensor]}, group)
-            found[transport] = (call.group, call.is_unattended)
+            found[transport] = (call.group, call.is_queued)
         self.assertEqual(
             found,
             {
@@ -87,11 +93,29 @@ class GpuTest(parameterized.TestCase):
             },
         )
 
-    def test_a_rank_that_has_started_cuda_is_never_still(self):
-        thread = deadlocks.ThreadState("gloo_tcp_loop", is_event_loop=True)
-        self.assertTrue(_waits.GlooReader().is_background(thread))
-        with mock.patch("torch.cuda.is_initialized", return_value=True):
-            self.assertFalse(_waits.GlooReader().is_background(thread))
+    @parameterized.parameters(
+        ("cuda:1", "nccl", True), ("cuda:1", "gloo", False), ("cpu", "cpu:gloo,cuda:nccl", False)
+    )
+    def test_a_group_on_nccl_is_bound_to_its_card(self, device, transport, is_bound):
+        start = self.enter_context(mock.patch.object(_world, "dist")).init_process_group
+        self.enter_context(mock.patch.object(_world, "_calls"))
+        self.enter_context(mock.patch("torch.cuda.set_device"))
+        _world.World(_ranks.Rank(1, 2, torch.device(device), transport), mock.Mock(), mock.Mock())
+        self.assertEqual(
+            start.call_args.kwargs["device_id"], torch.device(device) if is_bound else None
+        )
+
+    def test_groups_on_nccl_are_aborted_in_order_and_as_one(self):
+        calls, names = mock.Mock(), ["b", "c", "a"]
+        groups = [getattr(calls, name) for name in names]
+        for group, name in zip(groups, names, strict=True):
+            group.configure_mock(group_name=name, _device_types=[torch.device("cuda")])
+            group._get_backend = lambda _: calls.nccl
+        _torch_internals.abort(*groups)
+        self.assertEqual(
+            [name for name, _, _ in calls.mock_calls],
+            ["nccl._group_start", "c.abort", "b.abort", "a.abort", "nccl._group_end"],
+        )
 
     def test_counting_starts_no_cuda(self):
         self.have(1)
@@ -99,6 +123,74 @@ class GpuTest(parameterized.TestCase):
         self.assertEqual(outcome.counts, {"skipped": 1}, outcome.text)
         self.assertIn("Needs 2 physical GPUs; the torch backend has 1.", outcome.text)
         self.assertNotIn("torch._dynamo", _registry.load("torch").preload())
+
+
+def with_cuda_started(body):
+    """As after `Adam.step()` on a machine with a card: the driver has a thread of its own."""
+
+    def started(strategy):
+        torch.cuda.is_initialized = lambda: True  # These workers end with the case.
+        libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
+        libc.pthread_create(ctypes.byref(thread), None, libc.sleep, ctypes.c_void_p(600))
+        libc.pthread_setname_np(thread, b"cuda-EvtHandlr")
+        body(strategy)
+
+    return started
+
+
+def queue_all_reduce():
+    """Enters the call as NCCL's would be, and returns at once."""
+    text, place = "all_reduce(float32[3])", "step.py:7"
+    peers = (1 - torch.distributed.get_rank(),)
+    _calls.ledger.record(
+        _calls.Call("collective", 1 - peers[0], "nccl", peers, text, place, 0, True)
+    )
+
+
+def spin(seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        time.sleep(0.01)
+
+
+def wait_for_the_card(strategy):
+    queue_all_reduce()
+    spin(600)
+
+
+def skip(strategy):
+    raise unittest.SkipTest("not today")
+
+
+@deadlocks.needs_linux
+class DeadlockTest(absltest.TestCase):
+    def test_cpu_ranks_that_have_started_cuda_are_judged(self):
+        with suites.fresh_pool():
+            outcome = deadlocks.run(
+                "torch", *map(with_cuda_started, [deadlocks.all_reduce, deadlocks.finish])
+            )
+        self.assertEqual(deadlocks.summary(outcome)[-1], "rank 1 left out all_reduce(float32[])")
+
+    def test_a_queued_collective_that_a_peer_has_left_out_is_named(self):
+        outcome = deadlocks.run("torch", wait_for_the_card, deadlocks.finish, timeout=60)
+        self.assertRegex(outcome.text, r"all_reduce\(float32\[3\]\) at step.py:7")
+        self.assertIn("rank 1 left out all_reduce", outcome.text)
+        self.assertNotRegex(outcome.text, "(?i)timed out")
+        outcome = deadlocks.run("torch", wait_for_the_card, skip, timeout=60)
+        self.assertEqual(outcome.counts, {"skipped": 1}, outcome.text)
+
+    def test_a_rank_may_work_on_while_its_queued_collective_awaits_a_peer(self):
+        def first(strategy):
+            queue_all_reduce()
+            spin(deadlocks.PAUSE_SECONDS)
+            torch.distributed.barrier()
+
+        def second(strategy):
+            torch.distributed.barrier()
+            queue_all_reduce()
+
+        outcome = deadlocks.run("torch", first, second)
+        self.assertEqual(outcome.counts, {"passed": 1}, outcome.text)
 
 
 if __name__ == "__main__":
