@@ -26,7 +26,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     for name in ("combinations", __name__):
         if not pluginmanager.has_plugin(name):
             pluginmanager.set_blocked(name)
-    _pytest_rewriting.exempt_from(pluginmanager.rewrite_hook)  # A worker has imported us already.
+    # Again, since a worker has imported us already.
+    _pytest_rewriting.exempt_from(getattr(pluginmanager, "rewrite_hook", None))
     group = parser.getgroup("combinations", "strategy-combinations")
     for option in _options.OPTIONS:
         bare = {"nargs": "?", "const": "1"} if option.pytest_flag in _SWITCHES else {}

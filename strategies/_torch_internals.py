@@ -1,7 +1,7 @@
 """Every private name of PyTorch that the backend and the reader of tensors use.
 
 Reading a tensor needs neither a recent torch nor one built for `torch.distributed`, so each name
-is looked up only when it is used.
+is looked up only when it is used, after a `check` for that purpose.
 """
 
 import contextlib
@@ -18,12 +18,35 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch.utils import _config_module, _python_dispatch, _pytree
+
+from combinations.backend import require_names
 
 __tracebackhide__ = True
 
+_C10D = "torch.distributed.distributed_c10d"
+_OF_CALLS = f"""
+    torch._C:{{_dispatch_get_all_op_names,_dispatch_keyset_full_after,DispatchKey.BackendSelect}}
+    torch._C:_dynamo.eval_frame.{{_FrameAction.SKIP,_FrameExecStrategy,set_code_exec_strategy}}
+    {_C10D}:{{ProcessGroup.unbox,_world.pg_group_ranks}}
+"""
+_NEEDS = {
+    "any case": f"""
+        torch.utils._config_module:ConfigModule
+        torch.utils._config_module:ConfigModule.__setattr__({{_config,user_override,hide}})
+        torch._tensor_str:PRINT_OPTS torch._C:_{{get,set}}_float32_matmul_precision
+        {_C10D}:_world.pg_map
+    """,
+    "collectives()": _OF_CALLS,
+    "several ranks": f"""{_OF_CALLS}
+        {_C10D}:_new_process_group_helper({{group_name,global_ranks_in_group,timeout}})
+        {_C10D}:ProcessGroup.{{_get_backend,_device_types,abort}} torch.distributed.c10d_logger
+        {_C10D}:Work.{{boxed,unbox,_source_rank}} torch._C:DisableTorchFunctionSubclass
+        torch.utils._python_dispatch:TorchDispatchMode
+    """,
+    "reading containers": "torch.utils._pytree:tree_flatten",
+}
 # Where `torch.distributed.all_reduce` and its kin are defined, and wrapped.
-API_MODULES = ("torch.distributed.distributed_c10d", "torch.distributed.c10d_logger")
+API_MODULES = (_C10D, "torch.distributed.c10d_logger")
 # What Linux calls the threads that move a group's bytes, or watch over it or a card. Some builds do
 # not name them.
 SERVICE_THREADS = ("gloo_tcp_loop", "pt_tcpstore", "pt_nccl", "NCCL", "cuda")
@@ -58,17 +81,25 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _libraries: list[Any] = []
 
 
+def check(purpose: str) -> None:
+    require_names(f"PyTorch {torch.__version__}", purpose, _NEEDS[purpose])
+
+
 def children_of(value: Any) -> list[Any] | None:
     """Returns what a registered container holds, or None if `value` is not one."""
-    children, structure = _pytree.tree_flatten(value, is_leaf=lambda each: each is not value)
+    check("reading containers")
+    children, structure = torch.utils._pytree.tree_flatten(
+        value, is_leaf=lambda each: each is not value
+    )
     return None if structure.is_leaf() else children
 
 
 def untraced(function: _Function) -> _Function:
     """As `torch.compiler.disable`, which would take a second to import the compiler."""
-    frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    with contextlib.suppress(AttributeError):  # This runs at import, before `check`.
+        frames: Any = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     vars(function)["_torchdynamo_disable"] = True
     return function
 
@@ -118,7 +149,7 @@ def dispatching_to(handle: Callable[[Any, Sequence[Any], Arguments], Any]) -> It
 
 @functools.cache
 def _mode_class(handle: Callable[[Any, Sequence[Any], Arguments], Any]) -> Any:
-    mode: Any = type("Mode", (_python_dispatch.TorchDispatchMode,), {})
+    mode: Any = type("Mode", (torch.utils._python_dispatch.TorchDispatchMode,), {})
     # Set afterwards, or torch would wrap it in something that imports the compiler.
     mode.__torch_dispatch__ = untraced(
         lambda self, operator, types, args=(), kwargs=None: handle(operator, args, kwargs or {})
@@ -243,7 +274,9 @@ def _changed_configs() -> dict[tuple[str, str], object]:
     """Returns the plain values that are set in `torch._dynamo.config` and its kin."""
     found: dict[tuple[str, str], object] = {}
     for home, module in sys.modules.copy().items():
-        if issubclass(type(module), _config_module.ConfigModule) and home.startswith("torch."):
+        if issubclass(type(module), torch.utils._config_module.ConfigModule) and home.startswith(
+            "torch."
+        ):
             for name, entry in module._config.items():
                 value = entry.user_override
                 value = value.get() if isinstance(value, contextvars.ContextVar) else value
@@ -262,6 +295,7 @@ def _change_configs(wanted: dict[tuple[str, str], object]) -> None:
 
 def switches() -> dict[str, tuple[Callable[[], object], Callable[[Any], object]]]:
     """Returns the getter and the setter of each global setting that has no public pair."""
+    check("any case")
     bind, names = functools.partial, {f"_get_{x}": f"_set_{x}" for x in _SWITCHES.split()}
     found: dict[str, tuple[Callable[[], object], Callable[[Any], object]]] = {
         getter: (bind(_get_switch, getter), bind(_set_switch, setter))

@@ -11,15 +11,38 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO, cast
 
 import pytest
-from _pytest import runner, skipping
-from _pytest._code import code
-from _pytest._io import TerminalWriter
-from _pytest.assertion import rewrite
+
+from combinations._adapters._private_names import require_names
+
+# Every pytest run imports this module. `check` names what is missing, in those that need it.
+with contextlib.suppress(ImportError):
+    from _pytest import runner, skipping
+    from _pytest._code import code
+    from _pytest._io import TerminalWriter
+    from _pytest.assertion import rewrite
 
 __tracebackhide__ = True
 
 FixtureDef = Any
-call_and_report = runner.call_and_report
+
+_NAMES = """
+    _pytest.runner:{call_and_report,collect_one_node,SetupState.teardown_exact}
+    _pytest.skipping:{evaluate_skip_marks,evaluate_xfail_marks,Xfail,xfailed_key}
+    _pytest._code.code:{ReprFileLocation,ExceptionChainRepr,ReprTracebackNative}
+    _pytest._io:TerminalWriter _pytest.assertion.rewrite:rewrite_asserts
+    _pytest.terminal:TerminalReporter.__init__(_tw) _pytest.runner:pytest_runtest_setup(_setupstate)
+    _pytest.python:Function.{_initrequest(_request),__init__(_fixtureinfo),setup(_fillfixtures)}
+    _pytest.fixtures:FixtureDef.__init__({cached_result,_finalizers})
+    _pytest.fixtures:FixtureRequest.__init__({_fixture_defs,_arg2fixturedefs})
+"""
+
+
+def check() -> None:
+    require_names(f"pytest {pytest.__version__}", "generated cases", _NAMES)
+
+
+def call_and_report(item: pytest.Item, when: Any, **more: Any) -> pytest.TestReport:
+    return runner.call_and_report(item, when, **more)
 
 
 def is_rewritten(module: types.ModuleType) -> bool:

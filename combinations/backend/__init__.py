@@ -16,6 +16,7 @@ What only some adapters need is in modules of its own:
     contract    tests the adapter
 """
 
+from combinations._adapters._private_names import require_names
 from combinations._adapters._protocol import (
     Backend,
     Clusters,
@@ -53,4 +54,5 @@ __all__ = [
     "current_task",
     "optimizer_fixture",
     "register",
+    "require_names",
 ]

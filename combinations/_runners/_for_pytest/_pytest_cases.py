@@ -15,6 +15,7 @@ from combinations import _options
 from combinations._matrix._labels import Labels
 from combinations._matrix._select import Selection
 from combinations._report import _destination, _rerun
+from combinations._run import _pytest_internals
 from combinations._run._case import CASE, CASE_PARAMETER, GENERATED, Case, CaseRun
 from combinations._run._state import STATE
 from combinations._runners import _ending, _unlisted, _variants
@@ -106,14 +107,17 @@ class Cases:
         # xdist's controller collects only to diagnose. After a failed import, the missing key is
         # not the news.
         is_controller = self._config.pluginmanager.has_plugin("dsession")
-        if (selection := _options.SELECT.value()) and not session.testsfailed and not is_controller:
-            try:
+        selection = _options.SELECT.value()
+        try:
+            if tests:
+                _pytest_internals.check()
+            if selection and not session.testsfailed and not is_controller:
                 self._select(selection, items, tests)
-            except ValueError as error:
-                if not hasattr(self._config, "workeroutput"):
-                    raise pytest.UsageError(str(error)) from None
-                self._config.workeroutput[REFUSAL] = str(error)
-                items.clear()
+        except (ValueError, RuntimeError) as error:
+            if not hasattr(self._config, "workeroutput"):
+                raise pytest.UsageError(str(error)) from None
+            self._config.workeroutput[REFUSAL] = str(error)
+            items.clear()
 
     def _select(
         self, selection: Selection, items: list[pytest.Item], tests: dict[Labels, list[Any]]

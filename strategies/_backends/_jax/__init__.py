@@ -37,6 +37,7 @@ _versions.require("JAX", jax.__version__, "0.6.2")
 # ruff: noqa: E402
 from strategies._backends._jax import (
     _devices,
+    _internals,
     _launched,
     _optimizers,
     _programs,
@@ -69,6 +70,8 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         return not cloud and _devices.accelerator_count("tpu") > 0
 
     def check_supported(self, topology: Topology, simulated: bool) -> None:
+        if topology.cluster.is_multi_process:
+            _internals.check("workers")
         if len({platform for platform, _ in _native.placed(topology, simulated)}) > 1:
             raise UnsupportedError("A JAX mesh cannot hold both a GPU and a CPU.")
         if topology.tpus and topology.cluster.is_multi_process and not simulated:

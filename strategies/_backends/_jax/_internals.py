@@ -1,20 +1,68 @@
-"""Every private name of JAX that the backend uses."""
+"""Every private name of JAX that the backend and the reader of arrays use."""
 
+import contextlib
+import dataclasses
+import functools
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
+from unittest import mock
 
-from jax._src import api, config, dispatch, distributed, pjit
-from jax._src.interpreters import pxla
-from jax._src.lib import _jax
+import jax
+
+from combinations.backend import require_names
+
+# `check` names what is missing, in the runs that need it.
+with contextlib.suppress(ImportError):
+    from jax._src import api, config, dispatch, distributed, pjit
+    from jax._src.interpreters import pxla
+    from jax._src.lib import _jax
+with contextlib.suppress(ImportError):
+    from jax._src import cache_key, callback, compiler
+    from jax._src.interpreters import mlir
 
 __tracebackhide__ = True
 
-# Where the function is that makes the collectives of CPU devices.
-GLOO_FACTORY = (_jax, "make_gloo_tcp_collectives")
+_OF_RUNS = """
+    jax._src.{api,dispatch,distributed} jax._src.config:no_tracing
+    jax._src.pjit:_cpp_pjit(cache_miss) jax._src.pjit:_cpp_pjit_cache_{fun_only,explicit_attributes}
+    jax._src.lib:_jax.{PjitFunctionCache.clear_all,LoadedExecutable.hlo_modules}
+    jax._src.interpreters.pxla:ExecuteReplicated.{name,in_handler,out_handler,xla_executable}
+    jax._src.interpreters.pxla:{InputsHandler.in_shardings,ResultsHandler.out_shardings}
+    jax._src.interpreters.pxla:{MeshExecutable,MeshExecutableFastpathData}
+"""
+_NEEDS = {
+    "collectives()": _OF_RUNS,
+    "workers": f"""{_OF_RUNS}
+        jax._src.distributed:global_state.client jax._src.lib:_jax.make_gloo_tcp_collectives
+        jax._src.lib:_jax.DistributedRuntimeClient.key_value_{{set,dir_get}}{{,_bytes}}
+    """,
+    "compare_with": """
+        jax._src.cache_key:get jax._src.compiler:compile_or_get_cached
+        jax._src.callback:{emit_python_callback,_callback_op_sharding}
+        jax._src.interpreters.mlir:{_lowerings,_platform_specific_lowerings}
+    """,
+}
+
+Array = Any
+# Given a primitive's result, its operands and its parameters, returns another result, in NumPy.
+Change = Callable[[Array, Sequence[Array], Mapping[str, Any]], Array]
+
+_MAX_PROGRAMS = 500
+_programs: dict[str, object] = {}
+_own_callbacks: weakref.WeakSet[object] = weakref.WeakSet()
+
+
+def check(purpose: str) -> None:
+    require_names(f"JAX {jax.__version__}", purpose, _NEEDS[purpose])
+
+
+def gloo_factory() -> tuple[object, str]:
+    """Returns where the function is that makes the collectives of CPU devices."""
+    return _jax, "make_gloo_tcp_collectives"
 
 
 def key_value_store() -> Any:
@@ -132,3 +180,57 @@ def forget_shortcuts() -> None:
     _jax.PjitFunctionCache.clear_all()
     for function in vars(api).get("_pmap_cache_clears", ()):
         function._cache_clear()
+
+
+def _followed_by(rule: Any, change: Change) -> Any:
+    if hasattr(rule, "rule"):  # JAX 0.6 keeps the bare function.
+        return dataclasses.replace(rule, rule=_followed_by(rule.rule, change))
+
+    def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
+        module, outputs = context.module_context, context.avals_out
+        (result,) = rule(context, *operands, **parameters)
+        inputs = [*outputs, *context.avals_in]
+        changed, _, _ = callback.emit_python_callback(
+            context.replace(avals_in=inputs),
+            lambda result, *operands: (change(result, operands, parameters),),
+            None,
+            [result, *operands],
+            inputs,
+            outputs,
+            has_side_effect=False,
+            returns_token=False,
+            sharding=callback._callback_op_sharding(module.axis_context, None, outputs),
+        )
+        _own_callbacks.add(module.host_callbacks[-1])
+        return changed
+
+    return lower
+
+
+def _compile_once(
+    real: Any, backend: Any, module: Any, devices: Any, options: Any, callbacks: Any, *rest: Any
+) -> object:
+    """A test makes its functions anew in each run, and JAX caches no program with a callback."""
+    if not all(each in _own_callbacks for each in callbacks):
+        return real(backend, module, devices, options, callbacks, *rest)
+    key = cache_key.get(module, devices, options, backend)
+    if key not in _programs:
+        if len(_programs) >= _MAX_PROGRAMS:
+            _programs.clear()
+        _programs[key] = real(backend, module, devices, options, callbacks, *rest)
+    return _programs[key]
+
+
+@contextlib.contextmanager
+def changing_results(changes: Mapping[Any, Change]) -> Iterator[None]:
+    """Compiles each of some primitives with a change to its result, which autodiff does not see."""
+    check("compare_with")
+    with contextlib.ExitStack() as stack:
+        for rules in (mlir._lowerings, *mlir._platform_specific_lowerings.values()):
+            changed = {p: _followed_by(rules[p], changes[p]) for p in changes if p in rules}
+            stack.enter_context(mock.patch.dict(rules, changed))
+        compile_once = functools.partial(_compile_once, compiler.compile_or_get_cached)
+        stack.enter_context(mock.patch.object(compiler, "compile_or_get_cached", compile_once))
+        jax.clear_caches()
+        stack.callback(jax.clear_caches)
+        yield

@@ -48,7 +48,7 @@ def _event_loops() -> set[str]:
 
 def watching_gloo(**settings: Any) -> Any:
     """Returns a patch under which JAX starts so that `interrupt` works, with gloo's `settings`."""
-    home, name = _internals.GLOO_FACTORY
+    home, name = _internals.gloo_factory()
     make = getattr(home, name)
 
     def make_watched(**arguments: Any) -> Any:

@@ -161,6 +161,7 @@ def end_case() -> None:
 
 @contextlib.contextmanager
 def watch_collectives(listener: Callable[[CollectiveCall], None]) -> Iterator[None]:
+    _internals.check("collectives()")
     _intercept()
     _internals.forget_shortcuts()
     try:

@@ -9,6 +9,31 @@ from typing import Any
 from unittest import mock
 
 import tensorflow as tf
+
+from combinations.backend import require_names
+
+require_names(
+    f"TensorFlow {tf.__version__}",
+    "any case",
+    """
+    tensorflow.python.tf2:enabled tensorflow.python.data.ops.debug_mode:toggle_debug_mode
+    tensorflow.python.framework.{ops:has_default_graph,test_util:is_xla_enabled}
+    tensorflow.python.framework.config:{is_op_determinism_enabled,disable_op_determinism}
+    tensorflow.python.{ops.gen_collective_ops,eager.execute}
+    tensorflow.python.eager.context:{eager_mode,default_execution_mode,_reset_context,global_seed}
+    tensorflow.python.eager.context:Context.{abort_collective_ops,configure_coordination_service}
+    tensorflow.python.eager.context:Context.__init__(_{context_handle,server_def})
+    tensorflow.python.eager.context:Context.__init__(_optimizer_experimental_options)
+    tensorflow.python.eager.context:Context._internal_operation_seed(_rng)
+    tensorflow.python.distribute.distribute_lib:{_defaults,_get_default_strategy}
+    tensorflow.python.distribute.multi_process_lib:_test_main_called
+    tensorflow.python.distribute.mirrored_strategy:MirroredStrategy._collective_key_base
+    tensorflow.python.distribute.mirrored_strategy:MirroredExtended._use_merge_call
+    tensorflow.python.distribute.collective_all_reduce_strategy:CollectiveAllReduceExtended._{enable_check_health,initialize_local_devices}
+    """,
+)
+
+# ruff: noqa: E402
 from tensorflow.python import tf2
 from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.distribute import (

@@ -26,6 +26,7 @@ import torch.distributed as dist
 
 from combinations import backend
 from combinations.backend import ClusterShape, OptimizerSpec, Task, Topology, deadlocks
+from strategies import _torch_internals
 from strategies._backends import _native, _settings, _versions
 
 _versions.require("PyTorch", torch.__version__, "2.8")
@@ -57,6 +58,10 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
 
     def gpu_count(self, physical: bool) -> int:
         return _ranks.card_count()
+
+    def check_supported(self, topology: Topology, simulated: bool) -> None:
+        if topology.replicas > 1:
+            _torch_internals.check("several ranks")
 
     def cluster(self, topology: Topology) -> ClusterShape | None:
         count = topology.replicas

@@ -256,5 +256,6 @@ def watch_collectives(
 ) -> contextlib.AbstractContextManager[None]:
     if dist.is_initialized() and type(dist.group.WORLD) is not dist.ProcessGroup:
         raise UnsupportedError("The calls of a process group written in Python cannot be seen.")
+    _torch_internals.check("collectives()")
     _intercept_all()
     return _traffic.listening(listener)

@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 
 from combinations.backend.arrays import Noise
-from strategies._readers._jax import _internals
-from strategies._readers._jax._internals import Array
+from strategies._backends._jax import _internals
+from strategies._backends._jax._internals import Array
 
 __tracebackhide__ = True
 
