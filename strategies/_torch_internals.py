@@ -71,6 +71,7 @@ _OTHER_SWITCHES = {
     "_check_sparse_tensor_invariants": "_set_check_sparse_tensor_invariants",
     "_is_multithreading_enabled": "_set_multithreading_enabled",
 }
+_PLAIN = frozenset([bool, int, float, str, type(None)])
 _FP32_PRECISIONS = [("generic", "all")] + [
     (library, op) for library in ("cuda", "mkldnn") for op in ("all", "conv", "rnn", "matmul")
 ]
@@ -270,19 +271,30 @@ def _set_switch(name: str, value: object) -> None:
         getattr(torch._C, name)(*(value if isinstance(value, tuple) else [value]))
 
 
+@functools.lru_cache(maxsize=1)
+def _config_entries(module_count: int) -> list[tuple[tuple[str, str], Any, Callable[[], object]]]:
+    """Returns each entry of `torch._dynamo.config` and its kin, with a getter of its override."""
+    kind = torch.utils._config_module.ConfigModule
+    return [
+        ((home, name), entry, _override_getter(entry))
+        for home, module in sys.modules.copy().items()
+        if home.startswith("torch.") and issubclass(type(module), kind)
+        for name, entry in module._config.items()
+    ]
+
+
+def _override_getter(entry: Any) -> Callable[[], object]:
+    if isinstance(entry.user_override, contextvars.ContextVar):  # In newer releases.
+        return entry.user_override.get
+    return functools.partial(getattr, entry, "user_override")
+
+
 def _changed_configs() -> dict[tuple[str, str], object]:
-    """Returns the plain values that are set in `torch._dynamo.config` and its kin."""
-    found: dict[tuple[str, str], object] = {}
-    for home, module in sys.modules.copy().items():
-        if issubclass(type(module), torch.utils._config_module.ConfigModule) and home.startswith(
-            "torch."
-        ):
-            for name, entry in module._config.items():
-                value = entry.user_override
-                value = value.get() if isinstance(value, contextvars.ContextVar) else value
-                if isinstance(value, int | float | str | None) and value != entry.default:
-                    found[home, name] = value
-    return found
+    return {
+        key: value
+        for key, entry, get in _config_entries(len(sys.modules))
+        if type(value := get()) in _PLAIN and value != entry.default
+    }
 
 
 def _change_configs(wanted: dict[tuple[str, str], object]) -> None:
