@@ -177,11 +177,12 @@ def source_of(work: Any) -> int:
     return int(work._source_rank())
 
 
-def is_ddp_hook(frame: FrameType) -> bool:
-    """Returns whether the backward pass has called `frame` with a bucket of DDP's gradients."""
-    if frame.f_back is None or frame.f_back.f_globals is not vars(torch.autograd.graph):
-        return False
-    return any(type(each) is dist.GradBucket for each in frame.f_locals.values())
+def is_in_ddp_hook(frame: FrameType) -> bool:
+    """Returns whether the backward pass has called this stack with a bucket of DDP's gradients."""
+    engine = vars(torch.autograd.graph)
+    while frame.f_back and frame.f_back.f_globals is not engine:
+        frame = frame.f_back
+    return bool(frame.f_back) and dist.GradBucket in map(type, frame.f_locals.values())
 
 
 def store_of(group: Any) -> Any:

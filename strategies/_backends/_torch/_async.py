@@ -66,7 +66,7 @@ class Pending:
     ) -> None:
         self.call, self.work, self.buffers = call, work, buffers
         self._ledger, self._ranks, self._case = ledger, ranks, _case
-        self.is_awaited = self.has_future = self._has_ended = False
+        self.is_awaited = self.has_future = self.has_waiter = self._has_ended = False
         self._waiting = threading.Lock()  # On gloo, a second wait for a message never returns.
         self._earlier = started() if call.text.startswith("barrier") else []
         _newest.handle = _Handle(self)
@@ -164,6 +164,9 @@ class _Handle(dist.Work):  # type: ignore[misc]
         pending = self._pending
         future = pending.work.get_future()
         pending.has_future = True
+        if pending.has_waiter:  # DDP waits for it, and there is nothing to deliver.
+            pending.give_back()
+            return future
 
         def deliver(done: Any) -> Any:
             with pending.ending():

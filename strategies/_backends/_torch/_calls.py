@@ -102,19 +102,16 @@ def _caller(frame: FrameType | None) -> Literal["torch", "waiter", "program"]:
     DDP, FSDP and pipelining wait for their own calls, some in C++ and some never. A "waiter" is the
     program's, and lends no buffer: a blocking `send` or `recv`, or a hook that DDP waits for.
     """
-    module, is_waiter = None, False
-    while frame:
-        name = frame.f_globals.get("__name__") or ""
-        if name in _torch_internals.API_MODULES:
-            is_waiter |= frame.f_code.co_name in ("send", "recv")
-            module = ""
-        elif module == "" and name != "contextlib":
-            module = name
-        is_waiter = is_waiter or _torch_internals.is_ddp_hook(frame)
+    caller, is_waiter = None, False
+    while frame:  # To the outermost call: a mode, such as a default device, makes it again.
+        if frame.f_globals.get("__name__") in _torch_internals.API_MODULES:
+            caller, is_waiter = frame.f_back, is_waiter or frame.f_code.co_name in ("send", "recv")
         frame = frame.f_back
-    if module is None or module.partition(".")[0] == "torch":
+    while caller and caller.f_globals is vars(contextlib):
+        caller = caller.f_back
+    if caller is None or str(caller.f_globals.get("__name__")).partition(".")[0] == "torch":
         return "torch"
-    return "waiter" if is_waiter else "program"
+    return "waiter" if is_waiter or _torch_internals.is_in_ddp_hook(caller) else "program"
 
 
 def _describe(operator: Operator, arguments: Arguments, group: GroupInfo) -> Call | None:
@@ -183,7 +180,8 @@ def _start_async(
     buffers = _buffers.Buffers(str(call), inputs, outputs)
     result = proceed({name: buffers.as_copies(value) for name, value in arguments.items()})
     work, ranks = _torch_internals.work_of(result), dist.get_process_group_ranks(group)
-    handle = _async.Pending(call, work, buffers, ledger, ranks).handle()
+    pending = _async.Pending(call, work, buffers, ledger, ranks)
+    pending.has_waiter, handle = caller == "waiter", pending.handle()
     assert handle is not None
     if isinstance(result, tuple):
         return buffers.as_originals(result[0]), handle.boxed()

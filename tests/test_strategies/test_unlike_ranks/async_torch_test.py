@@ -114,6 +114,15 @@ def a_metric_is_reduced_and_never_awaited(strategy, broken):
     pause() if broken else work.wait()
 
 
+@bug(EARLY)
+def a_loss_is_logged_too_early_under_a_default_device(strategy, broken):
+    with strategy.scope():
+        loss = torch.ones(())
+        work = dist.all_reduce(loss, async_op=True)  # named
+        pause() if broken else work.wait()
+        assert loss.item() == 3
+
+
 @bug(NEVER)
 def a_ddp_hook_returns_before_its_call_has_ended(strategy, broken):
     def add_up(state, bucket):
