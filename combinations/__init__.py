@@ -11,8 +11,7 @@ imports only those above it:
     _adapters   finds a test's backend
     _report     sums up the outcomes: the summary, the JSON file and the page
     _run        runs one case in this process: its preflight, its hooks and its body
-    _workers    starts other processes, talks to them and stops them
-    _launched   forms clusters of the processes that a launcher started
+    _workers    starts other processes, here or under a launcher, talks to them and stops them
     _compare    compares what a case records with what its reference records
     _diagnose   finds which values make a test fail
     _runners    adapts unittest and pytest, in the main process and in workers
@@ -33,7 +32,8 @@ from combinations._run._environment import env, in_main_process
 from combinations._run._fixture_marks import once, per_worker
 from combinations._run._fixtures import no_tf_function, tf_function
 from combinations._run._hooks import OptionalParameter, ParameterModifier, TestCombination
-from combinations._run._identity import process_count, process_index, shared_tempdir
+from combinations._run._identity import process_count, process_index
+from combinations._run._shared_folders import shared_tempdir
 from combinations._run._timeout import timeout
 
 __all__ = [

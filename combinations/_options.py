@@ -14,13 +14,14 @@ from absl import flags
 
 from combinations._matrix import _select
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 SWITCH_WORDS = {
     **dict.fromkeys(["1", "true", "yes", "on"], True),
     **dict.fromkeys(["0", "false", "no", "off"], False),
 }
 _BACKEND_ALIASES = {"np": "numpy", "tf": "tensorflow", "pytorch": "torch"}
+_MAX_SCHEDULES = 1000
 _REQUIREMENTS = ("gpu", "tpu", "backend")
 
 # Texts by option name, from a runner other than absl.
@@ -46,7 +47,7 @@ class Option(Generic[T]):
 
     @property
     def pytest_flag(self) -> str:
-        return f"--combinations-{self.name}"
+        return f"--combinations-{self.name.replace('_', '-')}"
 
     def text(self) -> str:
         """Returns the option as the user gave it, or "" if they did not."""
@@ -97,6 +98,19 @@ def _rank(text: str) -> int | None:
     return int(digits)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) > _MAX_SCHEDULES:
+        raise ValueError(f"Give a number of schedules, such as 2. The limit is {_MAX_SCHEDULES}.")
+    return int(text)
+
+
+def _modules(text: str) -> tuple[str, ...]:
+    names = tuple(text.replace(",", " ").split())
+    if not all(part.isidentifier() for name in names for part in name.split(".")):
+        raise ValueError("Give a comma list of modules, as you would import them.")
+    return names
+
+
 def _report_path(text: str) -> str | None:
     if os.path.splitext(text)[1].lower() not in (".html", ".json"):
         raise ValueError("Give a path that ends in .html or .json.")
@@ -135,10 +149,17 @@ DIAGNOSE = Option(
     "diagnose", False, _switch, "Run more combinations of a failing test, to find its exact causes."
 )
 LAUNCHED = Option(
-    "launched", False, _switch, "Form clusters of the processes that a launcher started."
+    "launched", False, _switch, "Have the processes that a launcher started host the workers."
+)
+EXPLORE = Option("explore", 0, _count, "Run each worker case under this many orders of its ranks.")
+PRELOAD: Option[tuple[str, ...]] = Option(
+    "preload", (), _modules, "A comma list of modules to import once, before workers are forked."
+)
+OPEN_PORTS = Option(
+    "open_ports", False, _switch, "Let other hosts reach the servers that local workers start."
 )
 
-OPTIONS: tuple[Option[Any], ...] = (
+OPTIONS: tuple[Option[object], ...] = (
     BACKEND,
     SIMULATE,
     REQUIRE,
@@ -149,6 +170,9 @@ OPTIONS: tuple[Option[Any], ...] = (
     FRESH,
     DIAGNOSE,
     LAUNCHED,
+    EXPLORE,
+    PRELOAD,
+    OPEN_PORTS,
 )
 
 
@@ -164,7 +188,7 @@ class _SwitchFlag(flags.Flag):  # type: ignore[type-arg]
         super().__init__(self.Parser(), None, name, None, help, boolean=True)
 
 
-def _define_flag(option: Option[Any]) -> Any:
+def _define_flag(option: Option[object]) -> Any:
     if option.parse is _switch:
         flags.DEFINE_flag(_SwitchFlag(option.absl_flag, option.help))
     else:

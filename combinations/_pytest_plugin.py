@@ -1,11 +1,9 @@
-"""Gives pytest the options and the summary. Generated cases run without it."""
+"""Gives pytest the options and the summary. Cases that need no workers run without it."""
 
-import argparse
 import contextlib
 import functools
 import itertools
 import os
-import pathlib
 import sys
 
 import pytest
@@ -15,8 +13,12 @@ from combinations._adapters import _launcher, _shadowing
 from combinations._collect import _pytest_async
 from combinations._run import _watchdog
 from combinations._run._state import STATE
-from combinations._runners._for_pytest import _pytest_cases, _pytest_main, _pytest_run
-from combinations._workers._head_start import _collection
+from combinations._runners._for_pytest import (
+    _other_plugins,
+    _pytest_cases,
+    _pytest_main,
+    _pytest_run,
+)
 
 _SWITCHES = [option.pytest_flag for option in _options.OPTIONS if option.default is False]
 
@@ -43,18 +45,6 @@ def pytest_load_initial_conftests(
             args[index] = f"{arg}=1"
     unknown = parser.parse_known_and_unknown_args(args)[1]
     early_config.stash[_pytest_run.EARLY_ARGUMENTS] = (args, unknown)
-    # Now, since a conftest often imports the framework. Our own flags have yet to be read.
-    given = early_config.known_args_namespace
-    if _runs_what_it_collects(given) and not any(a.startswith("--combinations") for a in args):
-        for name in given.file_or_dir:
-            if _collection.start_server(pathlib.Path(name.partition("::")[0]).absolute()):
-                break
-
-
-def _runs_what_it_collects(options: argparse.Namespace) -> bool:
-    # Each of xdist's processes collects every file, and may run none of its cases.
-    is_distributed = getattr(options, "numprocesses", None) or "PYTEST_XDIST_WORKER" in os.environ
-    return not (is_distributed or options.collectonly or options.help)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -85,6 +75,7 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(_launched_pytest.RankPlugin(config))
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
+    config.pluginmanager.register(_other_plugins.Bystanders(config))
     cases = _pytest_cases.Cases(config)
     config.pluginmanager.register(cases)
     config.pluginmanager.register(_pytest_main.MainProcess(config))
@@ -98,14 +89,6 @@ def _keep_real_stderr(config: pytest.Config) -> None:
         before, _watchdog.stderr = _watchdog.stderr, os.dup(2)
         config.add_cleanup(functools.partial(os.close, _watchdog.stderr))
         config.add_cleanup(functools.partial(setattr, _watchdog, "stderr", before))
-
-
-def pytest_collectstart(collector: pytest.Collector) -> None:
-    """Has the workers' server import a file's framework while pytest does."""
-    if isinstance(collector, pytest.Session):
-        _collection.stop_outdated_servers()
-    elif isinstance(collector, pytest.Module) and _runs_what_it_collects(collector.config.option):
-        _collection.start_server(collector.path)
 
 
 def pytest_exception_interact(call: pytest.CallInfo[object], report: pytest.CollectReport) -> None:

@@ -14,7 +14,6 @@ import typing as _typing
 from absl.testing import absltest as _absltest
 
 from combinations._adapters import _task as _task
-from combinations._run import _identity
 from combinations._workers._functions import _runner as _runner
 from combinations._workers._functions import _runner_results as _results
 from combinations._workers._functions._runner import MultiProcessRunner
@@ -24,7 +23,7 @@ from combinations._workers._functions._runner_results import (
 )
 from combinations._workers._processes import _barrier as _barrier
 from combinations._workers._processes import _group as _group
-from combinations._workers._processes._launch import NotInitializedError
+from combinations._workers._processes._servers import NotInitializedError
 
 __all__ = [
     "MultiProcessRunner",
@@ -104,15 +103,13 @@ def get_barrier() -> _barrier.Barrier:
     Raises:
         ValueError: In the main process.
     """
-    if peers := _identity.launched_peers():
-        return _typing.cast(_barrier.Barrier, peers.barrier())
     own = _task.current()
     if own is None:
         raise ValueError(
             "barrier is not defined: get_barrier() was called in the main process. "
             "Call it in the function given to run(), or in a multi-worker test."
         )
-    return _barrier.Barrier(own.folder, own.barrier_parties)
+    return _barrier.Barrier(own.barrier_parties)
 
 
 def test_main() -> None:

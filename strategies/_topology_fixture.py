@@ -62,6 +62,7 @@ def topology(
     *,
     device_type: str = "cpu",
     mesh: Any = None,
+    nodes: int = 1,
     name: str | None = None,
 ) -> StrategyFixture:
     """Returns a strategy fixture with one replica on each device of each process.
@@ -78,12 +79,21 @@ def topology(
         mesh: The size of each axis of `strategy.mesh` by its name, over all processes. The last
             axis varies fastest. For explicit axis types, give a `jax.sharding.AbstractMesh`.
             A backend that has no mesh skips the case.
+        nodes: How many machines the processes seem to be on. Each has its own launcher variables,
+            temporary folder and order of a folder's listing.
         name: What test names call it. By default, such as `Topology2x4CPU_data2_model4`.
 
     Raises:
         ValueError: If the sizes do not multiply out, or are past a limit.
     """
     processes = _count("processes", processes)
+    nodes = _count("nodes", nodes)
+    if processes % nodes:
+        enough = processes + -processes % nodes
+        raise ValueError(
+            f"processes is {processes}, which does not divide among {nodes} nodes. "
+            f"Give a multiple of {nodes}, as in topology({enough}, nodes={nodes})."
+        )
     devices = None if devices is None else _count("devices", devices)
     axes, explicit = ({}, ()) if mesh is None else _axes(mesh)
     devices = _devices_for(axes, processes, devices) if axes else devices or 1
@@ -99,6 +109,7 @@ def topology(
         name = f"Topology{processes}x{devices}{kind.upper()}"
         for axis, size in axes.items():
             name += f"_{axis}{size}Explicit" if axis in explicit else f"_{axis}{size}"
+        name += f"_{nodes}Nodes" * (nodes > 1)
     elif not isinstance(name, str) or not name.strip():
         raise TypeError(f"name is {name!r}. Give some text, or leave it out.")
     cluster = ClusterShape()
@@ -110,5 +121,6 @@ def topology(
         cluster,
         mesh=tuple(axes.items()),
         explicit_axes=explicit,
+        nodes=nodes,
     )
     return _fixture(name, shape)

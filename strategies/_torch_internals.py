@@ -41,7 +41,8 @@ _NEEDS = {
         {_C10D}:_new_process_group_helper({{group_name,global_ranks_in_group,timeout}})
         {_C10D}:ProcessGroup.{{_get_backend,_device_types,abort}} torch.distributed.c10d_logger
         {_C10D}:Work.{{boxed,unbox,_source_rank}} torch._C:DisableTorchFunctionSubclass
-        torch.utils._python_dispatch:TorchDispatchMode
+        torch.utils._python_dispatch:TorchDispatchMode torch._C:_current_graph_task_id
+        torch.autograd:Variable._execution_engine.queue_callback
     """,
     "reading containers": "torch.utils._pytree:tree_flatten",
 }
@@ -323,3 +324,10 @@ def switches() -> dict[str, tuple[Callable[[], object], Callable[[Any], object]]
     printing = vars(torch._tensor_str.PRINT_OPTS)
     found["printing"] = (printing.copy, printing.update)
     return {**found, "configs": (_changed_configs, _change_configs)}
+
+
+def after_backward(function: Callable[[], None]) -> None:
+    """In a backward pass, calls `function` after the callbacks that DDP and FSDP wait in."""
+    if torch._C._current_graph_task_id() != -1:
+        queue = torch.autograd.Variable._execution_engine.queue_callback
+        queue(lambda: queue(function))

@@ -134,6 +134,8 @@ def _rank_script(command, machine, rank):
     """Returns a command for a rank, whose number is the shell word `rank`."""
     own_disk = 'mount -t tmpfs none "$TMPDIR" || exit; ' if machine.namespace else ""
     script = (
+        # torchrun's agents may disagree on how often they have restarted.
+        f"export TORCHELASTIC_RESTART_COUNT={rank}; "
         f"{own_disk}export GLOO_SOCKET_IFNAME={machine.interface}; "
         f"{shlex.join(command)} >{rank}.out 2>&1; code=$?; echo $code >{rank}.code; exit $code"
     )
@@ -195,6 +197,7 @@ def run(
     files=None,
     apart=True,
     absent=(),
+    env_of=lambda rank: {},
     timeout=400,
 ):
     """Runs `source` in `count` ranks, the first half of them on one machine.
@@ -208,7 +211,8 @@ def run(
             (folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
         (folder / "tmp").mkdir()
         shared = {
-            "COMBINATIONS_LAUNCHED": "1",
+            "COMBINATIONS_LAUNCHED": "" if launcher == "torchrun" else "1",
+            "HOME": str(folder),  # For the key.
             "COMBINATIONS_REPORT": REPORT,
             "COMBINATIONS_TIMEOUT": "150",
             "TMPDIR": str(folder / "tmp"),
@@ -224,7 +228,7 @@ def run(
                 process = subprocess.Popen(
                     arguments,
                     cwd=folder,
-                    env=user_runs.environment(**shared, **own),
+                    env=user_runs.environment(**{**shared, **own, **env_of(rank)}),
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

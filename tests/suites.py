@@ -5,7 +5,6 @@ import os
 import unittest
 from unittest import mock
 
-from combinations._run._state import STATE
 from combinations._workers._cases import _pool
 
 
@@ -59,11 +58,11 @@ def options(**values):
 @contextlib.contextmanager
 def fresh_pool():
     """Has the cases inside start workers of their own, and ends those."""
-    with mock.patch.object(STATE, "pool", _pool.Pool()):
+    with mock.patch.object(_pool, "_pool", _pool.Pool()):
         try:
             yield
         finally:
-            STATE.pool.retire_all()
+            _pool.current().retire_all()
 
 
 def names(test_class):

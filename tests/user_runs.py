@@ -29,6 +29,7 @@ _OUTER_PREFIXES = ("COMBINATIONS_", "PYTEST_", "TEST_", "TESTBRIDGE_", "XML_OUTP
 _OTHER_PLUGINS = (
     *("anyio", "asyncio", "check", "hypothesispytest", "pytest_cov", "pytest_mock"),
     *("repeat", "rerunfailures", "timeout", "xdist", "xdist.looponfail"),
+    *("benchmark", "django", "fakefs", "pytest-datadir", "pytest-testmon", "regressions", "syrupy"),
 )
 # The suite starts about a thousand interpreters, and these cut the cost of each by a fifth or more.
 _THRIFTY = {

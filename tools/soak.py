@@ -234,8 +234,8 @@ def main() -> int:
             times[fault].append(seconds)
             problems += wrong
         after = footprint(folder)
-    if after[0] > before[0] + MEMORY_SLACK_MEGABYTES or after[1] > before[1] or after[2] != 1:
-        problems.append("Memory or open files grew, or more than the server is left running.")
+    if after[0] > before[0] + MEMORY_SLACK_MEGABYTES or after[1] > before[1] or after[2] > 2:
+        problems.append("Memory or open files grew, or more than the two servers are left running.")
     for fault, seconds in times.items():
         print(f"{fault:26} {len(seconds):4} cases, the slowest in {max(seconds):.2f} s")
     for when, (megabytes, files, processes) in (("before", before), ("after", after)):

@@ -81,17 +81,3 @@ def imports_inside(function: Any, package: str) -> bool:
         if package in map(package_of, code.co_names)
         for step in dis.get_instructions(code)
     )
-
-
-def names_in_code(module_name: str, test: Any) -> set[str]:
-    """Returns the globals and attributes named in a test, and in its module's other functions."""
-    members = _values(module_name)
-    for kind in [each for each in members if issubclass(type(each), type)]:
-        if kind.__module__ == module_name:
-            members += vars(kind).values()
-    functions = [
-        x for x in members if type(x) is types.FunctionType and x.__module__ == module_name
-    ]
-    return {
-        name for each in (test, *functions) for code in _code_of(each) for name in code.co_names
-    }

@@ -6,7 +6,6 @@ import os
 import re
 import zlib
 from collections.abc import Mapping
-from typing import Any
 
 from combinations import _options
 from combinations._adapters import _task
@@ -15,8 +14,9 @@ from combinations._adapters import _task
 OWN_RUN_ID = "strategy-combinations"
 
 # Below the ports that Linux hands out to clients.
-_SLURM_PORTS = range(20000, 30000)
-_TF_JOBS = ("chief", "worker", "ps")
+DERIVED_PORTS = range(20000, 30000)
+# "master" is the older name of the chief.
+_TF_JOBS = ("chief", "master", "worker", "ps")
 
 Address = tuple[str, int]
 
@@ -35,6 +35,7 @@ class Launch:
         job_id: The same in every rank, and likely to be another in any other launch.
         addresses: Each rank's, if the launcher gives them.
         parameter_servers: How many there are, if the launcher says. They are the last ranks.
+        card_sharers: How many see this process's GPUs, once the ranks have compared theirs.
     """
 
     launcher: str
@@ -46,6 +47,7 @@ class Launch:
     job_id: str = ""
     addresses: tuple[Address, ...] = ()
     parameter_servers: int | None = None
+    card_sharers: int = 0
 
     @property
     def is_torchrun(self) -> bool:
@@ -59,6 +61,17 @@ def keep(launch: Launch) -> None:
     """Has `current` give this from now on, whatever a test does to the environment."""
     global _kept
     _kept = launch
+    found = {
+        # Libraries and tests read torchrun's variables under any launcher.
+        "RANK": launch.rank,
+        "WORLD_SIZE": launch.count,
+        "LOCAL_RANK": launch.local_rank,
+        "LOCAL_WORLD_SIZE": launch.local_count,
+        "MASTER_ADDR": launch.master[0],
+        "MASTER_PORT": launch.master[1],
+        _options.LAUNCHED.variable: 0,  # A program that a test starts is no rank.
+    }
+    os.environ.update({name: str(value) for name, value in found.items()})
 
 
 def current() -> Launch | None:
@@ -71,19 +84,13 @@ def current() -> Launch | None:
         return None
     if _kept:
         return _kept
-    if _options.LAUNCHED.value():
-        return read(os.environ)
-    return _of_torchrun(os.environ) if _is_torchrun(os.environ) else None
+    is_on = _options.LAUNCHED.value() if _options.LAUNCHED.text() else _is_torchrun(os.environ)
+    return read(os.environ) if is_on else None
 
 
-def is_in_use() -> bool:
-    """Returns whether a launcher's processes are to run the cases. It checks no variable."""
-    return _options.LAUNCHED.value() or _is_torchrun(os.environ)
-
-
-def is_silent() -> bool:
-    """Returns whether this process leaves the summary and the report to rank 0."""
-    launch = current() if _options.LAUNCHED.value() else None
+def is_follower() -> bool:
+    """Returns whether this process leaves worker cases, the summary and the report to rank 0."""
+    launch = current()
     return launch is not None and launch.rank > 0
 
 
@@ -91,16 +98,20 @@ def read(variables: Mapping[str, str]) -> Launch:
     """Returns the launch that some variables describe. Launchers nest, so the innermost counts."""
     if _is_torchrun(variables):
         return _of_torchrun(variables)
-    if variables.get("TF_CONFIG", "").strip():
+    if "".join(variables.get("TF_CONFIG", "").split()) not in ("", "{}"):
         return _of_tf_config(variables["TF_CONFIG"])
     if "OMPI_COMM_WORLD_RANK" in variables:
         return _of_open_mpi(variables)
+    is_srun = variables.get("SLURM_STEP_NUM_TASKS") == variables.get("PMI_SIZE")
+    if "PMI_RANK" in variables and ("MPI_LOCALRANKID" in variables or not is_srun):
+        return _of_mpich(variables)  # In Slurm, its step has one task for each machine.
     if "SLURM_STEP_ID" in variables:  # A batch script has a rank too, but is no step.
         return _of_slurm(variables)
     raise ValueError(
         "The launched option is on, but no launcher started this process: none of "
-        "TORCHELASTIC_RUN_ID (with WORLD_SIZE), TF_CONFIG, OMPI_COMM_WORLD_RANK and SLURM_STEP_ID "
-        "is set. Start it with torchrun, mpirun or srun, set TF_CONFIG, or turn the option off."
+        "TORCHELASTIC_RUN_ID (with WORLD_SIZE), TF_CONFIG, OMPI_COMM_WORLD_RANK, PMI_RANK and "
+        "SLURM_STEP_ID is set. Start it with torchrun, mpirun or srun, set TF_CONFIG, or turn "
+        "the option off."
     )
 
 
@@ -141,6 +152,8 @@ def _of_torchrun(variables: Mapping[str, str]) -> Launch:
         *_rank_and_count(variables, "RANK", "WORLD_SIZE"),
         *_rank_and_count(variables, "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
         _master(variables),
+        # Not the count of restarts, on which the agents may disagree.
+        f"{variables['TORCHELASTIC_RUN_ID']}:{variables['MASTER_PORT']}",
     )
 
 
@@ -155,6 +168,20 @@ def _of_open_mpi(variables: Mapping[str, str]) -> Launch:
         *_rank_and_count(variables, "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
         _master({**_slurm_defaults(variables, "SLURM_JOB_NODELIST"), **variables}, fix),
         variables.get("PMIX_NAMESPACE", ""),
+    )
+
+
+def _of_mpich(variables: Mapping[str, str]) -> Launch:
+    fix = (
+        "Name rank 0's machine and a free port on it: "
+        "mpiexec -genv MASTER_ADDR HOST -genv MASTER_PORT 29500 ..."
+    )
+    alone = {"MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "1"}
+    return Launch(
+        "mpiexec",
+        *_rank_and_count(variables, "PMI_RANK", "PMI_SIZE"),
+        *_rank_and_count({**alone, **variables}, "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+        _master({**_slurm_defaults(variables, "SLURM_JOB_NODELIST"), **variables}, fix),
     )
 
 
@@ -187,7 +214,7 @@ def _slurm_defaults(variables: Mapping[str, str], node_list: str) -> dict[str, s
     # Under mpirun only the ranks of other machines are in a step, that of its daemons.
     is_step = node_list == "SLURM_STEP_NODELIST"
     name = _slurm_step(variables) if is_step else variables["SLURM_JOB_ID"]
-    port = _SLURM_PORTS[zlib.crc32(name.encode()) % len(_SLURM_PORTS)]
+    port = DERIVED_PORTS[zlib.crc32(name.encode()) % len(DERIVED_PORTS)]
     return {"MASTER_ADDR": first_node(variables.get(node_list, "")), "MASTER_PORT": str(port)}
 
 
@@ -230,7 +257,7 @@ def _of_tf_config(text: str) -> Launch:
     )
 
 
-def _listed(addresses: Any) -> list[str]:
+def _listed(addresses: object) -> list[str]:
     if not isinstance(addresses, list):
         raise TypeError(f"a job has {addresses!r} in place of a list")
     return addresses

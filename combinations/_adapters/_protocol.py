@@ -1,4 +1,4 @@
-"""What the core asks of a framework: `Backend`, and five optional parts to mix into it."""
+"""What the core asks of a framework: `Backend`, and four optional parts to mix into it."""
 
 import abc
 import contextlib
@@ -37,7 +37,7 @@ class Backend(abc.ABC):
             name = "mine"
             ...
 
-    Mix in `Devices`, `Clusters`, `Launchers`, `Optimizers` or `Versions` for what else it has.
+    Mix in `Devices`, `Clusters`, `Optimizers` or `Versions` for what else it has.
     Wherever a method takes `simulated`, true means that each GPU or TPU of the topology is to be
     a virtual CPU device.
 
@@ -95,6 +95,10 @@ class Backend(abc.ABC):
         """Returns a context that gives `seed` to the global generators, then restores them."""
         return contextlib.nullcontext()
 
+    def advice(self, error: str) -> str:
+        """Returns the fix for a failure whose text is `error`, if the adapter knows it. Else ""."""
+        return ""
+
     def random_state(self) -> Any:
         """Returns plain data that changes when those generators are seeded or used, or None.
 
@@ -137,6 +141,13 @@ class Devices:
     def check_supported(self, topology: Topology, simulated: bool) -> None:
         """Raises UnsupportedError, with the reason, if `topology` cannot be built here."""
 
+    def has_exactly(self, topologies: Sequence[Topology], simulated: bool) -> bool:
+        """Returns whether a case of these one-process `topologies` would see their devices alone.
+
+        If not, it runs in a worker, whose `join_cluster` gets them in `alongside`.
+        """
+        return True
+
     def set_logical_devices(self, device_type: str, count: int) -> None:
         """Provides at least `count` of `device_type` "CPU" or "GPU", or raises RuntimeError."""
         if device_type != "CPU":
@@ -148,11 +159,13 @@ class Clusters:
 
     Attributes:
         shares_gpus: Whether two of its processes can use one card.
+        spans_machines: Whether `join_cluster` serves a task that `is_launched`.
         reuses_own_clusters: Whether workers can serve a second case that forms its own cluster,
             as with `num_workers`. Most frameworks join one only before they have started.
     """
 
     shares_gpus = True
+    spans_machines = False
     reuses_own_clusters = True
 
     # In the test runner's process.
@@ -168,6 +181,12 @@ class Clusters:
     def capture_state(self) -> Any:
         """Returns, as plain data, the framework's settings that workers are to share."""
         return None
+
+    # In a worker's server.
+
+    def has_started(self) -> bool:
+        """Returns whether the framework has started, after which no worker may be forked."""
+        return False
 
     # In a worker.
 
@@ -195,52 +214,12 @@ class Clusters:
     def end_worker_case(self) -> None:
         """Runs after each case: the moment to tell peers that wait for this worker in vain."""
 
+    def interrupt(self) -> None:
+        """In a spare thread: makes this worker's pending collectives raise."""
+
     def is_caused_by_peer(self, error: BaseException) -> bool:
         """Returns whether `error` only says that another worker failed or went away."""
         return False
-
-
-class Launchers:
-    """For a backend with `Clusters` that can also form one of a launcher's processes.
-
-    Such a process runs the whole suite, and cannot be replaced after a failure. The ranks meet
-    after each step of a case: its set-up with its body, then its teardown.
-    """
-
-    def join_launched(
-        self, topology: Topology, simulated: bool, task: Task, is_new: bool, seconds: float
-    ) -> None:
-        """Runs in every rank before each case. The framework may have started by then.
-
-        Args:
-            topology: As in `Clusters.join_cluster`.
-            simulated: Likewise.
-            task: This rank's. The variables of torchrun are set too, under any launcher.
-            is_new: False if the last case had this topology, and left the cluster fit for use.
-            seconds: The `timeout` option, for a framework that limits each collective.
-        """
-
-    def end_step(self, left_early: bool) -> None:
-        """Runs before the ranks meet. `left_early` is true after a failure or a skip."""
-
-    def begin_step(self, is_case_over: bool, was_interrupted: bool) -> None:
-        """Runs in every rank once all have met. It may raise, to fail the case.
-
-        Args:
-            is_case_over: Whether the step that has ended was the teardown.
-            was_interrupted: Whether a rank's collectives were interrupted in that step.
-        """
-
-    def hopeless_wait(self) -> Exception | None:
-        """In a spare thread: returns an error if this rank waits for one that has left."""
-        return None
-
-    def interrupt(self) -> None:
-        """In a spare thread: makes this rank's pending collectives raise."""
-
-    def broadcast_at_launch(self, value: str | None, seconds: float) -> str:
-        """Under torchrun: returns rank 0's `value`, or raises TimeoutError after `seconds`."""
-        raise UnsupportedError("This backend has no launcher of its own.")
 
 
 class Optimizers:
@@ -265,7 +244,7 @@ class Versions:
         """Does to a new `strategy` what `policy`, a true value of `use_var_policy`, asks."""
 
 
-_Part = TypeVar("_Part", Devices, Clusters, Launchers, Optimizers, Versions)
+_Part = TypeVar("_Part", Devices, Clusters, Optimizers, Versions)
 
 
 def part_of(backend: Backend, part: type[_Part]) -> _Part:

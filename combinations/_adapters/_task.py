@@ -3,10 +3,34 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 
 class PortTakenError(OSError):
     """Another process took one of the cluster's ports first. Its workers start again on others."""
+
+
+class Node(NamedTuple):
+    """A task's machine: one of `total`, on which it is one of `local_count` tasks."""
+
+    number: int
+    total: int
+    local_rank: int
+    local_count: int
+
+
+class Cards(NamedTuple):
+    """How a launcher's ranks share their GPUs, as rank 0 has worked out for all.
+
+    Attributes:
+        place: This task's place among those that see the same cards.
+        sharers: How many do.
+        are_enough: Whether every task can have a card of its own.
+    """
+
+    place: int
+    sharers: int
+    are_enough: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,10 +41,15 @@ class Task:
         task_type: Its job: "chief", "worker", "ps" or "evaluator".
         task_id: Its index in that job.
         cluster_spec: The "host:port" of each task, by job. This library binds none of them.
-        folder: A private folder that the cluster shares, with a path short enough for sockets.
+        folder: A private folder, with a path short enough for sockets. The cluster shares it,
+            unless `is_launched`.
         barrier_parties: How many tasks `get_barrier()` waits for.
         rpc_layer: Goes into TF_CONFIG, if given.
         is_known_by_rank: Whether its label is its rank, as for a `topology()`, which has no jobs.
+        only_serves: Whether it runs no test, as the workers of a parameter-server fixture.
+        node: Its machine, real or imitated. None if all tasks have the same.
+        is_launched: Whether a launcher's rank hosts it, so that its peers may be on other machines.
+        cards: Its share of their GPUs, if so.
     """
 
     task_type: str
@@ -30,6 +59,10 @@ class Task:
     barrier_parties: int = 1
     rpc_layer: str | None = None
     is_known_by_rank: bool = False
+    only_serves: bool = False
+    node: Node | None = None
+    is_launched: bool = False
+    cards: Cards | None = None
 
     @property
     def label(self) -> str:
@@ -46,6 +79,12 @@ class Task:
         if self.task_type == "worker":
             return len(self.cluster_spec.get("chief", ())) + self.task_id
         return self.task_id
+
+    @property
+    def host(self) -> str:
+        """The address at which its peers reach its machine."""
+        host = self.cluster_spec[self.task_type][self.task_id].rpartition(":")[0].strip("[]")
+        return "127.0.0.1" if host == "localhost" else host
 
     @property
     def tf_config(self) -> str:

@@ -66,6 +66,7 @@ class Topology:
         mesh: The name and size of each axis, over the replicas of all processes in their order,
             with the last axis varying fastest. Empty if the fixture asks for no mesh.
         explicit_axes: Those axes whose sharding is part of an array's type, as JAX can have it.
+        nodes: How many machines its processes are to seem to be on, as many on each.
         alongside: In `Clusters.join_cluster`, the one-process topologies that the workers must
             also have devices for.
     """
@@ -84,6 +85,7 @@ class Topology:
     mesh: tuple[tuple[str, int], ...] = ()
     explicit_axes: tuple[str, ...] = ()
     alongside: tuple["Topology", ...] = ()
+    nodes: int = 1
 
     @property
     def replicas(self) -> int:

@@ -1,15 +1,14 @@
 """The arguments of one `generate`, checked and named, and the product of two such."""
 
-import contextlib
 import dataclasses
 import itertools
 import unittest
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from combinations._matrix import _algebra, _ids, _naming
 from combinations._matrix._values import Lazy, NamedBackend
-from combinations._run import _default_hooks, _distribution, _requirements
+from combinations._run import _default_hooks, _distribution
 from combinations._run._case import NamedRow
 from combinations._run._distribution import NamedDistribution
 from combinations._run._hooks import TestCombination
@@ -45,14 +44,6 @@ class Decoration:
         return not self.fixtures and not _default_hooks.applying(
             self.hooks, dict.fromkeys(self.keys)
         )
-
-    def keys_ask_for_workers(self, parameters: Collection[str]) -> bool:
-        """Returns whether some row's keys start a cluster, for a test with these parameters."""
-        keys = self.keys.intersection(_requirements.CLUSTER_KEYS).difference(parameters)
-        if keys and _default_hooks.DISTRIBUTION in self.hooks:
-            with contextlib.suppress(Exception):  # The case with the bad value will report it.
-                return any(_requirements.cluster_of_keys(r.values, parameters) for r in self.rows)
-        return False
 
 
 def _check_hooks(hooks: Any) -> list[TestCombination]:

@@ -13,8 +13,8 @@ from combinations._matrix import _naming
 from combinations._run import _absl_internals, _reservation
 from combinations._run._body import Body, injected_mocks
 from combinations._run._case import CASE, CASE_PARAMETER, CASES, GENERATED, Case, NamedRow, Test
-from combinations._runners import _lifecycle
-from combinations._runners._for_unittest import _unittest_names
+from combinations._runners import _calling
+from combinations._runners._for_unittest import _unittest_names, _wrapped_run
 
 __tracebackhide__ = True
 
@@ -112,7 +112,7 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
     names = _naming.fit_all([name + case.row.suffix[already_in_name:] for case in cases])
 
     def run_case(self: Any, case: Case) -> Any:
-        return _lifecycle.call(self, case)
+        return _calling.call(self, case)
 
     functools.update_wrapper(run_case, body.function, updated=())
     vars(run_case).update(_markers(top), **{_DECORATION: dataclasses.replace(decoration, rows=[])})
@@ -136,7 +136,7 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
         setattr(owner, CASES, {})
     existing[CASES].update(zip(names, cases, strict=True))
     _unittest_names.keep_if_asked_for(owner, cases[0].test.name)
-    _lifecycle.install(owner)
+    _wrapped_run.install(owner)
     _reservation.reserve_for(decoration.fixtures, body.module_name, owner)
 
 
@@ -148,7 +148,7 @@ def _plain_methods(
     def method_for(case: Case) -> Callable[..., Any]:
         @functools.wraps(template)
         def method(self: Any, /, *args: Any, **fixtures: Any) -> Any:
-            return _lifecycle.call(self, case, args, fixtures)
+            return _calling.call(self, case, args, fixtures)
 
         vars(method)["__signature__"] = signature
         return method

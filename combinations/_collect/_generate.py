@@ -27,8 +27,7 @@ from combinations._run._body import Body, MisuseError
 from combinations._run._case import CASE, CASE_PARAMETER, GENERATED, Case, Test, watch
 from combinations._run._hooks import TestCombination
 from combinations._run._state import STATE
-from combinations._runners import _lifecycle
-from combinations._workers._head_start import _script
+from combinations._runners import _calling
 
 __tracebackhide__ = True
 
@@ -72,7 +71,6 @@ def generate_with(
 ) -> Callable[[Any], Any]:
     """`generate`, with other default hooks. `Decoration` explains `allow_override`."""
     decoration = _decoration.build(matrix, defaults, hooks, allow_override, ids)
-    _script.fork_server(decoration.fixtures)
     return functools.partial(_decorate, decoration)
 
 
@@ -89,21 +87,13 @@ def _decorate(decoration: Decoration, target: Any) -> Any:
             f"generate would rename {name}, which would then never run. "
             "Put generate on the test, or on the class."
         )
-    generated = _generated(target, decoration)
+    generated = Generated(target, decoration)
     namespace = _class_being_defined()
     if namespace is not None:
         # A decorator above `generate` hides it from the class, which would then never expand it.
         namespace[_EXPANDER] = _Expander()
     elif generated.body.names[:1] != ["self"]:
         generated.parametrize()
-    return generated
-
-
-def _generated(function: Callable[..., Any], decoration: Decoration) -> "Generated":
-    generated = Generated(function, decoration)
-    # Only the test's signature says whether `num_workers` is a cluster's size or a plain value.
-    if decoration.keys_ask_for_workers(generated.body.names):
-        _script.fork_server(decoration.fixtures, by_keys=True)
     return generated
 
 
@@ -125,7 +115,7 @@ def _decorate_class(decoration: Decoration, owner: type) -> type:
         if function is not None and hasattr(function, CASE):
             _expand.multiply(owner, name, function, decoration)
         elif function is not None:
-            _expand.expand(owner, name, _generated(function, decoration))
+            _expand.expand(owner, name, Generated(function, decoration))
     return owner
 
 
@@ -238,7 +228,7 @@ class Generated:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if CASE_PARAMETER in kwargs:
-            return _lifecycle.call(None, kwargs.pop(CASE_PARAMETER), args, kwargs)
+            return _calling.call(None, kwargs.pop(CASE_PARAMETER), args, kwargs)
         run = STATE.running
         if run is None or run.case.test.body is not self.body:
             raise TypeError(

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from combinations._adapters import _registry, _task
-from combinations._adapters._protocol import Clusters, part_of
 from combinations._compare import _joining, _probe, _readers, _seeds, _verdict
 from combinations._compare._joining import listed
 from combinations._compare._recording import Recording
@@ -17,7 +16,6 @@ from combinations._run._body import MisuseError
 from combinations._run._case import CaseRun
 from combinations._run._distribution import distributions_in
 from combinations._run._result import Execute
-from combinations._run._state import STATE
 
 __tracebackhide__ = True
 
@@ -73,7 +71,6 @@ class Comparison(_case.Watcher):
             checks.append(functools.partial(_verdict.check_alone, run, execute))
             return
         run.own_reference = False
-        _start_server(run)
         checks.append(_verdict.Against(run, execute, chosen, changes).check)
 
     @contextlib.contextmanager
@@ -144,8 +141,8 @@ class _MarkedReferences(_case.Watcher):
 
 def _recording(run: CaseRun) -> Recording:
     if run.recorded is None:
-        own = _task.current()  # A launcher's ranks have none: they may be on several machines.
-        folder = own.folder if own else None
+        own = _task.current()  # Under a launcher, the main process may be on another machine.
+        folder = own.folder if own and not own.is_launched else None
 
         def convert(values: list[Any]) -> Any:
             return _registry.load(run.backend_name).evaluate(values) if run.backend_name else values
@@ -153,14 +150,6 @@ def _recording(run: CaseRun) -> Recording:
         run.recorded = Recording(folder, convert)
     recording: Recording = run.recorded
     return recording
-
-
-def _start_server(run: CaseRun) -> None:
-    """Has the first workers' server import the framework while the reference runs."""
-    if run.placement and run.backend_name and not STATE.groups_started:
-        from combinations._workers._processes import _group  # Slow, and only workers need it.
-
-        _group.start_server(run.backend_name, part_of(run.backend(), Clusters).preload())
 
 
 def _checked(key: str, value: Any, own: Mapping[str, Any], execute: Execute) -> Any:

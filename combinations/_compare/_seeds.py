@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from combinations._adapters import _choice, _keras, _registry
+from combinations._adapters import _choice, _keras, _registry, _task
 from combinations._adapters._protocol import Backend, UnsupportedError
 from combinations._compare import _probe
 from combinations._compare._recording import Recording
-from combinations._run import _identity
 from combinations._run._case import CaseRun
 
 SEED = 0
@@ -49,7 +48,7 @@ def _seeded(backends: Sequence[Backend], seed: int) -> Iterator[None]:
 
 
 def _seed_of_rank(run: CaseRun, first: int) -> int:
-    own = _identity.own_task()
+    own = _task.current()
     return first + own.rank if own and not _probe.of(run).shares_seed else first
 
 

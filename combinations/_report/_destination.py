@@ -27,14 +27,14 @@ def shard() -> Shard | None:
 def of_this_run() -> pathlib.Path | None:
     """Returns the file that the `report` option asks for. Raises ValueError if it is unusable."""
     given = _options.REPORT.value()
-    if given is None or _launcher.is_silent():
+    if given is None or _launcher.is_follower():
         return None
     # Bazel keeps only what a test writes in this folder.
     path = pathlib.Path(os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR", ""), given)
     if part := shard():
         path = path.with_stem(f"{path.stem}.shard-{part.index}-of-{part.total}")
     rank = os.environ.get("RANK") if "TORCHELASTIC_RUN_ID" in os.environ else None
-    if rank and not _options.LAUNCHED.value():  # Each rank then writes its own.
+    if rank and not _launcher.current():  # With launched off, each rank writes its own.
         path = path.with_stem(f"{path.stem}.rank-{rank}")
     return checked(path)
 

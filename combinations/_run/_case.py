@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from combinations._adapters import _choice, _registry
@@ -11,7 +11,10 @@ from combinations._matrix._algebra import Decorator, Origin
 from combinations._report._record import Compared, ModuleDifference
 from combinations._run._body import Body
 from combinations._run._hooks import TestCombination
+from combinations._run._outcome import Outcome
+from combinations._run._placement import Placement
 from combinations._run._result import NO_ORDERS, Execute, Orders
+from combinations._run._turns import Schedule
 
 # The attribute under which a generated method keeps its Case.
 CASE = "_combinations_case"
@@ -84,6 +87,13 @@ class Case:
         return self is other or (self.inner is not None and self.inner.extends(other))
 
 
+class Exploration(NamedTuple):
+    """What `explore` has found: the words for a failure, and any that an extra run has had."""
+
+    words: str
+    failure: Outcome | None
+
+
 class CaseRun:
     """One run of a case, from `setUp` to `tearDown`.
 
@@ -94,15 +104,13 @@ class CaseRun:
         is_extra: Whether comparison or diagnosis asked for it, so that no runner is told of it.
         orders: What they asked of it.
         member: In a worker, the watcher that has it take its part in the cluster.
-        peers: Under a launcher, the watcher that keeps it in step with the other ranks.
-        joins: The `Placement` that the launcher's ranks take on for it, if they do.
+        fixture_names: The pytest fixtures that it has, and the keys that those name.
         backend_name: Set once the case has loaded a backend.
         simulated: Whether its accelerators are virtual CPUs.
         is_prepared: Whether its preflight is done.
-        is_bare: Whether it needs nothing but a call of its body.
         refusal: What the preflight or a watcher raised to skip or fail it.
         is_refused_by_preflight: Whether it was the preflight, which may be done again.
-        placement: The workers that it needs, as a `Placement`. None if it runs in this process.
+        placement: The workers that it needs. None if it runs in this process.
         in_workers: Runs its body in workers that a runner has already set up for it.
         exits: What has been entered around the whole case.
         built: The arguments that a pytest fixture asked for, and so were built before the body.
@@ -110,6 +118,8 @@ class CaseRun:
         body_reached: Whether the decorators above `generate` have called down.
         misused: Whether it failed for how it is written, not for what it checks.
         seed: A random number that is the same in all its processes. 0 if it has only one.
+        schedule: The order in which its ranks take turns.
+        exploration: How its other schedules went.
         shared_folder: The path of `shared_tempdir()`, once there is one.
         rerun_variables: What the command that runs it again must set, to get the same seeds.
         recorded: What a watcher keeps of the body in this process. It must be picklable.
@@ -125,22 +135,22 @@ class CaseRun:
     is_extra: bool = False
     orders: Orders = NO_ORDERS
     member: "Watcher | None" = None
-    peers: Any = None
-    joins: Any = None
+    fixture_names: Collection[str] = ()
     backend_name: str | None = None
     simulated: bool = False
     is_prepared: bool = False
-    is_bare: bool = False
     refusal: BaseException | None = None
     is_refused_by_preflight: bool = False
-    placement: Any = None
-    in_workers: Callable[[], Any] | None = None
+    placement: Placement | None = None
+    in_workers: Callable[[], Outcome] | None = None
     exits: contextlib.ExitStack | None = None
     built: dict[str, Any] | None = None
     in_mode: bool = False
     body_reached: bool = False
     misused: bool = False
     seed: int = 0
+    schedule: Schedule | None = None
+    exploration: Exploration | None = None
     shared_folder: str | None = None
     rerun_variables: dict[str, str] | None = None
     recorded: Any = None
@@ -163,14 +173,22 @@ class CaseRun:
             + getattr(self.case.test.body, WATCHERS, ())
             + getattr(self.case.entry, WATCHERS, ())
         )
-        if first := self.member or self.peers:
-            found = (first, *found)
+        if self.member:
+            found = (self.member, *found)
         return found and tuple(dict.fromkeys(found))
 
     def runs_here(self, case: Case) -> bool:
         """Returns whether this is a run of `case` that has been admitted to this process."""
         is_admitted = self.is_prepared and self.placement is None
         return is_admitted and (self.case is case or self.case.extends(case))
+
+    @property
+    def name(self) -> str:
+        """Its case's, with the module and the class."""
+        owner = f"{self.owner.__qualname__}." if self.owner else ""
+        return (
+            f"{self.case.test.body.module_name}.{owner}{self.case.test.name}{self.case.row.suffix}"
+        )
 
     def home(self) -> tuple[str, type | None]:
         """Returns the module that defines the test, and the class that it runs on."""
@@ -196,7 +214,7 @@ class Watcher:
     def around_case(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
         """Returns a context for `setUp`, function fixtures, the body and the teardown.
 
-        If `run.placement` is set, the main process enters one too, for its share of the fixtures.
+        If `run.placement` is set, the main process enters one too, for the `@once` fixtures.
         """
         return contextlib.nullcontext()
 

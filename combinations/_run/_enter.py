@@ -5,7 +5,6 @@ import unittest
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from combinations._adapters._protocol import UnsupportedError
 from combinations._matrix._values import Lazy, NamedBackend
 from combinations._run import _default_hooks, _preflight, _stages
 from combinations._run._case import Case, CaseRun
@@ -27,11 +26,6 @@ def call_body(run: CaseRun, extra: tuple[Any, ...], given: Mapping[str, Any]) ->
     """
     run.body_reached = True
     test, values = run.case.test, run.case.row.values
-    if test.plain and run.exits is None:
-        try:
-            return test.body.call(run.instance, extra, {**values, **given} if given else values)
-        except UnsupportedError as error:
-            raise _preflight.refusal_of(error) from None
     with _preflight.skipping_unsupported(), contextlib.ExitStack() as stack:
         hooks = _default_hooks.applying(test.hooks, values)
         _skip_if_asked(hooks, values)

@@ -2,22 +2,24 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-_Fixture = TypeVar("_Fixture", bound=Callable[..., Any])
+_Fixture = TypeVar("_Fixture", bound=Callable[..., object])
 
+# Set on a fixture that gives a value of the combination.
+KEY_FIXTURE = "_combinations_key"
 _PLACE = "_combinations_place"
 
 
 def per_worker(fixture: _Fixture) -> _Fixture:
-    """Has a pytest fixture run in each worker of a case, and not in the main process.
+    """Says that each rank is meant to do what a pytest fixture does.
 
         @pytest.fixture
         @combinations.per_worker
-        def shard():
-            return load_some_rows()
+        def marker():
+            pathlib.Path("ready.txt").write_text("ready")
 
-    Each worker keeps its own value, even if that is plain data, and any error fails the case.
+    Every fixture runs in every rank. With this mark, they may all overwrite the same file.
 
     Args:
         fixture: The fixture's function, above or below `pytest.fixture`.
@@ -26,7 +28,7 @@ def per_worker(fixture: _Fixture) -> _Fixture:
 
 
 def once(fixture: _Fixture) -> _Fixture:
-    """Has a pytest fixture run in the main process alone. Its value is copied to the workers.
+    """Has a pytest fixture run in the main process. Its value and environment go to the ranks.
 
         @pytest.fixture
         @combinations.once
@@ -49,6 +51,6 @@ def _mark(fixture: _Fixture, place: str) -> _Fixture:
     return fixture
 
 
-def place_of(function: Any) -> str | None:
+def place_of(function: Callable[..., object]) -> str | None:
     """Returns "per_worker" or "once", if a fixture's function has that mark."""
     return getattr(inspect.unwrap(function), _PLACE, None)

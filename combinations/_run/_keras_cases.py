@@ -46,17 +46,11 @@ def check_backend(run: CaseRun) -> None:
 def wants_keras_optimizer(run: CaseRun, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Returns whether an optimizer fixture, called so, is to build one of Keras 3.
 
-    It is, unless the test shows that it means the framework's own.
+    It is if the test imports Keras, and nothing shows that it means the framework's own.
     """
     if _keras.backend_name() is None:
         return False
     is_rate = not args or isinstance(args[0], numbers.Real) or callable(args[0])
     imports = _imports.Imports.of(*run.home())
-    if not is_rate or "params" in kwargs or not imports.packages.isdisjoint(["optax", "tf_keras"]):
-        return False
-    body = run.case.test.body
-    imports_keras = _imports_keras(run)
-    if imports_keras and not _choice.frameworks_among(imports.packages):
-        return True
-    names = _imports.names_in_code(body.module_name, body.function)
-    return "compile" in names and (imports_keras or "keras" in names)
+    has_others = not imports.packages.isdisjoint(["optax", "tf_keras"])
+    return is_rate and "params" not in kwargs and not has_others and _imports_keras(run)

@@ -16,6 +16,8 @@ WORST_FIRST: tuple[Status, ...] = ("error", "failure", "xfail", "expected", "ski
 # The attribute of an exception whose message has the workers' tracebacks, and that needs none.
 FROM_WORKERS = "_combinations_from_workers"
 
+__tracebackhide__ = True
+
 _MAX_TEXT = 20_000
 _PLACE = "_combinations_place"
 _PYTEST_KINDS: dict[str, Status] = {"Skipped": "skip", "XFailed": "xfail", "Failed": "failure"}
@@ -51,6 +53,7 @@ class Outcome(NamedTuple):
         caused_by_peer: Whether it only says that another worker failed or went away.
         xfail: The reason and the strictness of pytest's xfail mark, if one applied.
         exit_code: What `pytest.exit` was given as its `returncode`.
+        is_hang: Whether it stands for workers that did nothing worse than deadlock or time out.
     """
 
     kind: Status
@@ -62,6 +65,7 @@ class Outcome(NamedTuple):
     caused_by_peer: bool = False
     xfail: tuple[str, bool] | None = None
     exit_code: int | None = None
+    is_hang: bool = False
 
     @property
     def is_problem(self) -> bool:
@@ -92,7 +96,7 @@ def kind_of(error: BaseException, failure_type: Any = AssertionError) -> Status:
 
 
 def place_of(error: BaseException) -> tuple[tuple[str, int | None], ...]:
-    """Returns the user's frames of an exception, or of the one that `rebuild` made it from."""
+    """Returns the user's frames of an exception, or of the one that `deliver` made it from."""
     frames = traceback.walk_tb(_stacks.visible(error.__traceback__))
     own = tuple((frame.f_code.co_filename, line) for frame, line in frames)
     return own + vars(error).get(_PLACE, ())  # type: ignore[no-any-return]
@@ -116,6 +120,22 @@ def of_exception(
         place_of(error),
         **fields,
     )
+
+
+def deliver(outcome: Outcome) -> None:
+    """Raises what tells a runner of an outcome that workers had, unless that is a pass."""
+    if outcome.kind == "skip":
+        raise unittest.SkipTest(outcome.summary)
+    if outcome.kind == "xfail" and not outcome.xfail:  # The test called `pytest.xfail`.
+        import pytest
+
+        pytest.xfail(outcome.summary)
+    if outcome.kind != "pass":
+        error = rebuild(outcome, outcome.trace)
+        vars(error)[FROM_WORKERS] = True
+        if outcome.exit_code is not None:
+            vars(error)["returncode"] = outcome.exit_code
+        raise error
 
 
 def rebuild(outcome: Outcome, message: str) -> Exception:

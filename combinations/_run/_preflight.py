@@ -8,54 +8,24 @@ import re
 import sys
 import unittest
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from combinations import _options
-from combinations._adapters import _choice, _keras, _launcher, _registry
+from combinations._adapters import _choice, _keras, _launcher, _registry, _task
 from combinations._adapters._protocol import Backend, Clusters, Devices, UnsupportedError, part_of
 from combinations._adapters._topology import ClusterShape, Topology
+from combinations._matrix import _words
 from combinations._matrix._signatures import parameters_of
 from combinations._matrix._values import NamedBackend
-from combinations._run import _default_hooks, _joining, _keras_cases, _requirements, _reservation
+from combinations._run import _default_hooks, _keras_cases, _requirements, _reservation
 from combinations._run._case import CaseRun
 from combinations._run._distribution import NamedDistribution, cluster_of, distributions_in
+from combinations._run._placement import Placement
 from combinations._run._requirements import Hardware, Lack
 from combinations._run._state import STATE, current_backend
 
 __tracebackhide__ = True
 
 _PROGRAM_KINDS = {"GPU": r"test_(xla_)?2?gpu$", "TPU": r"test_tpu$"}
-
-
-class Placement(NamedTuple):
-    """The processes that a case runs in. Cases with equal placements can share them.
-
-    Attributes:
-        cluster: How many there are of each job.
-        backend_name: The backend that they import, if any.
-        topology: What they join. None if the test forms its own cluster.
-        simulated: Whether its accelerators are virtual CPUs.
-        chief_decides: Whether the other tasks run the test only to block in a server, as with a
-            user's own parameter-server distribution.
-        keras: The backend that Keras is to have there, if the test uses Keras.
-        launched_count: For an extra run under a launcher, how many ranks that started.
-        is_isolated: Whether they are kept for the runs whose `Orders` ask for that.
-    """
-
-    cluster: ClusterShape
-    backend_name: str | None
-    topology: Topology | None
-    simulated: bool
-    chief_decides: bool = False
-    keras: str | None = None
-    launched_count: int = 0
-    is_isolated: bool = False
-
-    def prepare_worker(self) -> None:
-        """Runs once in each worker, before it joins the cluster."""
-        STATE.launched_count = self.launched_count
-        if self.keras:
-            _keras.load_on(self.keras)
 
 
 @functools.lru_cache(maxsize=8)
@@ -90,13 +60,47 @@ def admit(run: CaseRun) -> Placement | None:
     """
     with skipping_unsupported():
         placement = _admit(run)
-        if launch := _launcher.current():
+        launch = _launcher.current()
+        if launch:
             placement = _under_launcher(launch, run, placement)
+        if placement is None and not _has_its_devices(run):
+            placement = _one_worker(run)
         if run.orders.is_isolated:
             placement = (placement or _one_worker(run))._replace(is_isolated=True)
         if keras := _keras_cases.backend_for(run):
             placement = _with_keras(placement, run, keras)
         return placement and _check_system(placement)
+
+
+def may_need_workers(run: CaseRun) -> bool:
+    """Returns whether a case has several processes, even if it cannot run here. It never raises."""
+    values = run.case.row.values
+    with contextlib.suppress(Exception):
+        fixtures = distributions_in(values).values()
+        return bool(
+            _requirements.cluster_of_keys(values, _names_taken(run))
+            or any(cluster_of(each).is_multi_process for each in fixtures)
+            or any(
+                map(part_of(run.backend(), Clusters).cluster, _topologies(run)) if fixtures else ()
+            )
+        )
+    return False
+
+
+def _names_taken(run: CaseRun) -> set[str]:
+    return {*run.case.test.body.names, *run.fixture_names}
+
+
+def _topologies(run: CaseRun) -> list[Topology]:
+    fixtures = distributions_in(run.case.row.values).values()
+    return list(filter(None, map(_requirements.topology_of, fixtures)))
+
+
+def _has_its_devices(run: CaseRun) -> bool:
+    topologies = _topologies(run) if run.backend_name and os.name == "posix" else []
+    if not topologies or _task.current():
+        return True
+    return part_of(run.backend(), Devices).has_exactly(topologies, run.simulated)
 
 
 def place_fixture(fixture: NamedDistribution) -> Placement:
@@ -118,11 +122,7 @@ def skipping_unsupported() -> Iterator[None]:
     try:
         yield
     except UnsupportedError as error:
-        raise refusal_of(error) from None
-
-
-def refusal_of(error: UnsupportedError) -> Exception:
-    return refusal(Lack("backend", str(error)))
+        raise refusal(Lack("backend", str(error))) from None
 
 
 def _admit(run: CaseRun) -> Placement | None:
@@ -148,7 +148,7 @@ def _admit_distributions(run: CaseRun) -> Placement | None:
     values = run.case.row.values
     distributions = list(distributions_in(values).values())
     by_keys = _requirements.of_keys(values)
-    cluster = _requirements.cluster_of_keys(values, run.case.test.body.names)
+    cluster = _requirements.cluster_of_keys(values, _names_taken(run))
     needs = functools.reduce(
         Hardware.__or__, map(_requirements.of_distribution, distributions), by_keys
     )
@@ -181,7 +181,7 @@ def _note_hidden_keys(run: CaseRun) -> None:
     parameters = parameters_of(body.function)
     if any(each.kind is each.VAR_KEYWORD for each in parameters):
         keys = [k for k in _requirements.CLUSTER_KEYS if k in run.case.row.values]
-        hidden = ", ".join(key for key in keys if key not in body.names)
+        hidden = ", ".join(key for key in keys if key not in _names_taken(run))
         STATE.note(
             f"{body.name} takes **kwargs but is not given {hidden}, which starts a cluster of "
             "workers. To get it as an ordinary value, name it in the signature."
@@ -220,26 +220,38 @@ def _one_worker(run: CaseRun) -> Placement:
     name = run.backend_name or _choice.if_evident(values, *run.home())
     if name is None:
         return Placement(ClusterShape(), None, None, run.simulated)
-    topologies = filter(None, map(_requirements.topology_of, distributions_in(values).values()))
-    return _alone(name, list(topologies), run.simulated)
+    return _alone(name, _topologies(run), run.simulated)
 
 
 def _under_launcher(
     launch: _launcher.Launch, run: CaseRun, placement: Placement | None
 ) -> Placement | None:
-    """Sets `run.joins` if the launcher's ranks are to be the case's workers. Returns any others."""
-    fixtures = distributions_in(run.case.row.values).values()
-    topologies = list(filter(None, map(_requirements.topology_of, fixtures)))
-    if not (placement or topologies) or not _joining.applies(launch, run, topologies):
+    """Spreads a case over the launcher's ranks. One that cannot span machines stays on rank 0's."""
+    if placement is None and not _topologies(run):
+        return None  # Each rank runs it alone.
+    can_span = bool(_topologies(run)) and part_of(run.backend(), Clusters).spans_machines
+    misfit = _misfit(launch, placement.cluster if placement else ClusterShape())
+    if can_span and misfit and not run.is_extra:
+        raise unittest.SkipTest(misfit)
+    if launch.rank and not run.is_extra:
+        if STATE.follow:
+            STATE.follow(run)
+        raise unittest.SkipTest("Rank 0 runs this case, and reports it.")
+    if launch.count == 1:
         return placement
-    if run.is_extra and launch.count > 1:  # In this process the framework belongs to the cluster.
-        placement = placement or _alone(run.backend().name, topologies, run.simulated)
-        return placement._replace(launched_count=launch.count)
-    if run.is_extra:
-        return placement
-    cluster = placement.cluster if placement else ClusterShape()
-    _joining.check_fit(launch, run, cluster, bool(placement and placement.topology))
-    run.joins = placement
+    if placement and placement.topology and can_span and not misfit:
+        return placement._replace(is_launched=True)
+    # Even a reference with one rank leaves this process, whose framework the program may use.
+    return (placement or _one_worker(run))._replace(launched_count=launch.count)
+
+
+def _misfit(launch: _launcher.Launch, cluster: ClusterShape) -> str | None:
+    """Says why the launcher's ranks cannot be a cluster, unless they can."""
+    if (needed := sum(cluster.jobs.values())) != launch.count:
+        started = f"{launch.launcher} {'describes' if launch.addresses else 'started'}"
+        return f"Needs {_words.counted(needed, 'rank')}, and {started} {launch.count}."
+    if (servers := launch.parameter_servers) not in (None, cluster.num_ps):
+        return f"Needs {cluster.num_ps} ps tasks, and TF_CONFIG describes {servers}."
     return None
 
 
@@ -248,10 +260,7 @@ def _with_keras(placement: Placement | None, run: CaseRun, keras: str) -> Placem
     if placement is None:
         if keras == _keras.backend_name():
             return None
-        if _launcher.current():
-            raise UnsupportedError(f"Under a launcher, this case needs KERAS_BACKEND={keras}.")
-        # Room for every fixture, so that one worker serves all such cases.
-        placement = _alone(keras, _reservation.local_topologies(), run.simulated)
+        placement = _alone(keras, _topologies(run), run.simulated)
     return placement._replace(keras=keras)
 
 

@@ -3,12 +3,13 @@
 import ast
 import contextlib
 import copy
+import dataclasses
 import functools
 import io
 import types
 import unittest
-from collections.abc import Callable, Iterator
-from typing import Any, TextIO, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias, cast
 
 import pytest
 
@@ -23,7 +24,12 @@ with contextlib.suppress(ImportError):
 
 __tracebackhide__ = True
 
-FixtureDef = Any
+if TYPE_CHECKING:
+    from _pytest import fixtures
+
+    FixtureDef: TypeAlias = fixtures.FixtureDef[object]
+else:
+    FixtureDef = Any
 
 _NAMES = """
     _pytest.runner:{call_and_report,collect_one_node,SetupState.teardown_exact}
@@ -173,6 +179,10 @@ def replace_fixture_filling(item: Any, fill: Callable[[], None]) -> None:
     item._request._fillfixtures = fill
 
 
+def fixture_value(item: pytest.Function, name: str) -> Any:
+    return item._request.getfixturevalue(name)
+
+
 def fill_fixture(item: Any, name: str) -> None:
     if name not in item.funcargs:
         item.funcargs[name] = item._request.getfixturevalue(name)
@@ -198,59 +208,80 @@ def definitions(item: Any, name: str) -> tuple[FixtureDef, ...]:
     return tuple(found or ())
 
 
-def active_fixtures(item: Any) -> Iterator[FixtureDef]:
-    """Yields the fixtures that were set up for an item, each after those that it uses."""
-    for name, fixture in item._request._fixture_defs.items():
-        overridden = list(definitions(item, name))[:-1] if name in fixture.argnames else []
-        yield from (each for each in [*overridden, fixture] if has_value(each))
-
-
-def has_value(fixture: FixtureDef) -> bool:
-    return fixture.cached_result is not None and fixture.cached_result[2] is None
-
-
-def has_failed(fixture: FixtureDef) -> bool:
-    return fixture.cached_result is not None and fixture.cached_result[2] is not None
-
-
-def has_other_parameter(fixture: FixtureDef, item: Any) -> bool:
-    """Returns whether pytest will set a fixture up again, since the item has another parameter."""
-    params = getattr(getattr(item, "callspec", None), "params", {})
-    if fixture.cached_result is None:
-        return False
-    old, new = fixture.cached_result[1], params.get(fixture.argname)
+def set_up_definition(item: Any, fixture: FixtureDef) -> None:
+    """Sets up one fixture, and not another that overrides it."""
+    name, request = fixture.argname, item._request
+    found = definitions(item, name)
+    if fixture is found[-1]:
+        return fill_fixture(item, name)
+    request._arg2fixturedefs[name] = found[: found.index(fixture) + 1]
     try:
-        return old is not new and not bool(old == new)
-    except (ValueError, RuntimeError):  # Arrays have no truth value.
-        return True
+        request.getfixturevalue(name)
+    finally:
+        request._arg2fixturedefs[name] = found
+        request._fixture_defs.pop(name, None)
 
 
-def value_of(fixture: FixtureDef) -> Any:
+@contextlib.contextmanager
+def _with_attributes(fixture: FixtureDef, **attributes: object) -> Iterator[None]:
+    before = {name: vars(fixture)[name] for name in attributes}
+    vars(fixture).update(attributes)
+    try:
+        yield
+    finally:
+        vars(fixture).update(before)
+
+
+def calling(fixture: FixtureDef, function: object) -> contextlib.AbstractContextManager[None]:
+    """Returns a context in which a fixture has another function."""
+    return _with_attributes(fixture, func=function)
+
+
+def giving(fixture: FixtureDef, value: object) -> contextlib.AbstractContextManager[None]:
+    """Returns a context in which a fixture needs no other, and only gives a value."""
+    return _with_attributes(fixture, func=lambda *_: value, argnames=())
+
+
+def with_value(
+    request: pytest.FixtureRequest, name: str, value: object
+) -> contextlib.AbstractContextManager[None]:
+    """Returns a context in which a fixture that is set up has another value."""
+    fixture = request._fixture_defs[name]
+    assert fixture.cached_result is not None
+    return _with_attributes(fixture, cached_result=(value, *fixture.cached_result[1:]))
+
+
+def set_parameters(item: pytest.Function, changed: Mapping[str, object]) -> None:
+    if changed:
+        params = {**item.callspec.params, **changed}
+        item.callspec = dataclasses.replace(item.callspec, params=params)
+
+
+def base_temp(config: pytest.Config, may_create: bool = True) -> str | None:
+    """Returns the folder above each `tmp_path`."""
+    factory = getattr(config, "_tmp_path_factory", None)
+    return str(factory.getbasetemp()) if factory and (may_create or factory._basetemp) else None
+
+
+def is_built_in(fixture: FixtureDef) -> bool:
+    """Returns whether it is one of pytest's own."""
+    return str(fixture.func.__module__).startswith("_pytest.") and not is_xunit(fixture)
+
+
+def value_of(fixture: FixtureDef) -> object:
+    assert fixture.cached_result is not None
     return fixture.cached_result[0]
 
 
-def set_value(fixture: FixtureDef, value: Any) -> None:
-    """Replaces what a fixture that has been set up gave or raised."""
-    fixture.cached_result = (value, fixture.cached_result[1], None)
-
-
 def finish_fixture(fixture: FixtureDef, item: Any) -> None:
-    """Tears a fixture down, so that it is set up again when next asked for."""
+    """Tears down a fixture and those that use it. `item` is any that has used it."""
+    item._initrequest()
     fixture.finish(item._request)
 
 
-def wrap_finalizers(fixture: FixtureDef, wrap: Callable[[Any], Any]) -> None:
-    """Wraps a fixture's own teardown, and not that of the fixtures that use it."""
-    fixture._finalizers[:] = [
-        each if getattr(getattr(each, "func", None), "__name__", "") == "finish" else wrap(each)
-        for each in fixture._finalizers
-    ]
-
-
-def generator_of(fixture: FixtureDef) -> Any:
-    """Returns the generator of a fixture that has just yielded, or None."""
-    args = (arg for each in fixture._finalizers for arg in getattr(each, "args", ()))
-    return next((each for each in args if isinstance(each, types.GeneratorType)), None)
+def wrap_finalizers(fixture: FixtureDef, decorator: contextlib.ContextDecorator) -> None:
+    """Wraps the teardown that a fixture has so far."""
+    fixture._finalizers[:] = map(decorator, fixture._finalizers)
 
 
 def is_xunit(fixture: FixtureDef) -> bool:

@@ -65,10 +65,12 @@ def check_counterpart(backend: Backend, topology: Topology) -> None:
 
 
 def cards_here(topology: Topology) -> int:
-    """Returns the GPUs of all of a topology's processes that are on this machine."""
+    """Returns the GPUs of all of a topology's processes that see this one's cards."""
     launch = _launcher.current()
     workers = topology.cluster.worker_count
-    return topology.gpus * (min(workers, launch.local_count) if launch else workers)
+    return topology.gpus * (
+        min(workers, launch.card_sharers or launch.local_count) if launch else workers
+    )
 
 
 def of_distribution(distribution: NamedDistribution) -> Hardware:

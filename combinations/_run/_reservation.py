@@ -6,24 +6,12 @@ from collections.abc import Iterable
 from combinations import _options
 from combinations._adapters import _choice, _registry, _task
 from combinations._adapters._protocol import Backend, Devices, UnsupportedError, part_of
-from combinations._adapters._topology import Topology
 from combinations._matrix._values import NamedBackend
 from combinations._run import _requirements
 from combinations._run._distribution import NamedDistribution
 
 _seen: dict[NamedDistribution, None] = {}
 _reserved: dict[tuple[str, bool], int] = {}
-
-
-def has_reserved() -> bool:
-    """Returns whether any backend has been asked about its devices yet."""
-    return bool(_reserved)
-
-
-def local_topologies() -> list[Topology]:
-    """Returns the topology of each one-process fixture that `generate` has seen."""
-    topologies = filter(None, map(_requirements.topology_of, _seen))
-    return [each for each in topologies if not each.cluster.is_multi_process]
 
 
 def reserve_all(backend: Backend, *fixtures: NamedDistribution) -> None:

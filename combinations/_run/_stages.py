@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from absl import flags
 
-from combinations._run import _fixtures, _identity, _preflight
+from combinations._run import _exploration, _fixtures, _preflight, _shared_folders
 from combinations._run._body import MisuseError
 from combinations._run._case import CaseRun
 from combinations._run._result import Execute
@@ -23,13 +23,14 @@ __tracebackhide__ = True
 
 
 def prepare(run: CaseRun, execute: Execute) -> None:
-    """Sets `run.placement`, or `run.refusal` to what is to be raised in place of the test."""
+    """Sets `run.placement`, or `run.refusal` to the skip or error that takes the test's place."""
     judge(run)
-    # Of a launcher's ranks, the first stands for the main process.
-    if run.refusal is None and not (run.joins and _identity.launched_rank()):
+    if run.refusal is None:
         with _keeping_refusal(run):
             for watcher in run.watchers:
                 watcher.before(run, execute)
+            if run.placement:
+                _exploration.explore(run, execute)
     run.is_prepared = True
 
 
@@ -38,12 +39,18 @@ def judge(run: CaseRun) -> None:
     if not flags.FLAGS.is_parsed():
         # Under pytest and unittest nothing parses them, and `create_tempdir` reads one.
         flags.FLAGS.mark_as_parsed()
-    run.refusal = run.placement = run.joins = None
+    run.refusal = run.placement = None
     if not run.case.test.plain or run.orders.is_isolated or _preflight.program_kind():
         run.backend_name, run.simulated = None, False
         with _keeping_refusal(run):
             run.placement = _preflight.admit(run)
     run.is_refused_by_preflight = run.refusal is not None
+
+
+def judge_again(run: CaseRun) -> None:
+    """Repeats the preflight, unless it was a watcher or a backend's context that refused."""
+    if run.refusal is None or run.is_refused_by_preflight:
+        judge(run)
 
 
 @contextlib.contextmanager
@@ -65,21 +72,36 @@ def enter(run: CaseRun) -> None:
     """Enters the watchers' and the backend's contexts. If one raises, that is the refusal."""
     if run.refusal is not None or run.exits is not None:
         return
-    watchers = run.watchers
-    if not watchers and run.case.test.plain:
-        return
     run.exits = contextlib.ExitStack()
     with _keeping_refusal(run), _preflight.skipping_unsupported():
-        for watcher in watchers:
+        for watcher in run.watchers:
             run.exits.enter_context(watcher.around_case(run))
         if run.placement is None:
             run.exits.enter_context(_fixtures.around_case(run))
 
 
+@contextlib.contextmanager
+def advising(run: CaseRun) -> Iterator[None]:
+    """Adds the backend's advice to an error of a set-up. A worker's gets it in the main process."""
+    try:
+        yield
+    except Exception as error:
+        if run.backend_name and not run.member and (advice := run.backend().advice(str(error))):
+            error.args = (f"{error}\n{advice}",)
+        raise
+
+
 def conclude(run: CaseRun) -> None:
-    if run.member is None and run.joins is None:
-        for watcher in run.watchers:
+    try:
+        for watcher in run.watchers if run.member is None else ():
             watcher.after(run, run.recorded_by_rank)
+    except AssertionError as error:
+        if run.exploration:
+            error.args = (f"{error}\n\n{run.exploration.words}",)
+        raise
+    if run.exploration and (failure := run.exploration.failure):
+        text = failure.trace or failure.summary
+        raise AssertionError(f"{text}\n\n{run.exploration.words} It then passed on a second try.")
 
 
 def leave(run: CaseRun) -> None:
@@ -90,4 +112,5 @@ def leave(run: CaseRun) -> None:
 def finish(run: CaseRun) -> None:
     run.refusal = run.built = None
     if run.shared_folder:
-        _identity.remove(run.shared_folder)
+        _shared_folders.remove(run.shared_folder)
+    STATE.on_run_end(run)

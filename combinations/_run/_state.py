@@ -1,10 +1,8 @@
 """The state of a test run in this process, in one object."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from combinations._adapters import _choice, _registry
 from combinations._adapters._protocol import Backend
@@ -26,11 +24,10 @@ class RunState:
         listeners: Each is called with a run of a case that has ended, unless it is an extra run.
         assigned: A run that the next call of its case is to continue, instead of starting its own.
         on_body_end: In a worker, called with what a test's body raised, if any, before `tearDown`.
-        pool: The warm workers, once a case has needed some.
-        job: The ranks of a launcher, once they have met.
-        launched_count: In a worker of such a rank, how many ranks there are.
-        groups_started: How many clusters of workers this process has started.
-        identity_requests: How often `process_index` or `process_count` has been called.
+        launched_count: In a worker that a launcher's rank 0 has for itself, the launcher's count.
+        folder_of_launch: Under a launcher, rank 0's `shared_tempdir()` outside a case.
+        follow: On a launcher's other ranks, waits while rank 0 runs a case in workers.
+        on_run_end: On its rank 0, is called with each run that is over.
         inherited_backend: In a process that runs a function for a parent, the parent's backend.
         function_exits: In such a process, the contexts that are open around that function.
         inherited_folder: In a worker, the parent's `shared_tempdir()`.
@@ -43,11 +40,10 @@ class RunState:
         self.listeners: list[Callable[[CaseRun], None]] = []
         self.assigned: CaseRun | None = None
         self.on_body_end: Callable[[CaseRun, BaseException | None], None] = lambda *_: None
-        self.pool: Any = None
-        self.job: Any = None
         self.launched_count = 0
-        self.groups_started = 0
-        self.identity_requests = 0
+        self.folder_of_launch: str | None = None
+        self.follow: Callable[[CaseRun], None] | None = None
+        self.on_run_end: Callable[[CaseRun], None] = lambda _: None
         self.inherited_backend: str | None = None
         self.function_exits: contextlib.ExitStack | None = None
         self.inherited_folder: str | None = None
@@ -88,15 +84,8 @@ class RunState:
         notes, self._notes = list(self._notes), {}
         return notes
 
-    def _forget_pool(self) -> None:
-        self.pool = self.job = None
-
 
 STATE = RunState()
-
-if os.name == "posix":
-    # A process that a test forks must leave its parent's workers alone.
-    os.register_at_fork(after_in_child=STATE._forget_pool)
 
 
 def current_backend() -> Backend:

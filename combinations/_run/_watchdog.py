@@ -74,10 +74,10 @@ class _Watchdog:
         is_reported: Whether the runner has been given the failure.
     """
 
-    def __init__(self, seconds: float, source: str) -> None:
+    def __init__(self, seconds: float) -> None:
         self.message = ""
         self.in_body = self.is_reported = False
-        self._seconds, self._source = seconds, source
+        self._seconds = seconds
         self._due = monotonic() + seconds
         self._thread = threading.get_ident()
         self._uses_signal = (
@@ -110,15 +110,6 @@ class _Watchdog:
         if self._uses_signal and not self._is_off:
             faulthandler.dump_traceback_later(seconds + _EXIT_SECONDS, file=stderr, exit=True)
 
-    @contextlib.contextmanager
-    def paused(self, seconds: float) -> Iterator[None]:
-        due = self._due
-        self.postpone(seconds + _EXIT_SECONDS)
-        try:
-            yield
-        finally:
-            self.postpone(max(due - monotonic(), _TEARDOWN_SECONDS))
-
     def _describe(self, own_frame: FrameType | None) -> str:
         names = {t.ident: t.name for t in threading.enumerate() if t.name != _stacks.OWN_THREAD}
         others = sys._current_frames()
@@ -133,7 +124,7 @@ class _Watchdog:
         place = _stacks.users_place(own_frame)
         return (
             f"The case was still running at the timeout of {self._seconds:g} s "
-            f"({self._source}){place and f', at {place}'}.\n\n" + "\n".join(sections)
+            f"(combinations.timeout){place and f', at {place}'}.\n\n" + "\n".join(sections)
         )
 
     def _is_due(self, frame: FrameType | None) -> bool:
@@ -188,9 +179,9 @@ _watchdogs: dict[CaseRun, _Watchdog] = {}
 
 
 @contextlib.contextmanager
-def limiting(run: CaseRun, seconds: float, source: str = "combinations.timeout") -> Iterator[None]:
-    """Limits a whole case, from its set-up to its teardown. `source` names what set the limit."""
-    watchdog = _watchdogs[run] = _Watchdog(seconds, source)
+def limiting(run: CaseRun, seconds: float) -> Iterator[None]:
+    """Limits a whole case, from its set-up to its teardown."""
+    watchdog = _watchdogs[run] = _Watchdog(seconds)
     try:
         with watchdog.running():
             yield
@@ -198,12 +189,6 @@ def limiting(run: CaseRun, seconds: float, source: str = "combinations.timeout")
         del _watchdogs[run]
     if watchdog.message and not watchdog.is_reported:
         raise CaseTimeoutError(watchdog.message)
-
-
-def paused(run: CaseRun | None, seconds: float) -> contextlib.AbstractContextManager[None]:
-    """Returns a context for a wait that is no fault of this process, and has a limit of its own."""
-    watchdog = _watchdogs.get(run) if run else None
-    return watchdog.paused(seconds) if watchdog else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

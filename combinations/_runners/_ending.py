@@ -36,10 +36,9 @@ class Ending:
         alone = os.environ.get(_rerun.ALONE)  # Diagnosis started this run, and reads its report.
         self.path = pathlib.Path(alone) if alone else _destination.of_this_run()
         self.selection = _options.SELECT.value()
-        self.diagnoses = _options.DIAGNOSE.value() and not alone
+        self.diagnoses = _options.DIAGNOSE.value() and not alone and not _launcher.is_follower()
         self.commands = _rerun.Commands(folder)
         self._started = _destination.now()
-        self._is_launched = _options.LAUNCHED.value() or "TORCHELASTIC_RUN_ID" in os.environ
 
     def report(self, tests: Sequence[TestRecord], events: list[Event], complete: bool) -> Report:
         select = str(self.selection) if self.selection else None
@@ -52,7 +51,7 @@ class Ending:
         """Returns a failing test with the command that diagnoses it, if that could tell more."""
         from combinations._report import _explanation  # A green run never pays for it.
 
-        if self.diagnoses or self._is_launched or not _explanation.failures_of(test.cases):
+        if self.diagnoses or not _explanation.failures_of(test.cases):
             return test
         could_run_more = has_unlisted or test.size < test.matrix_size
         if could_run_more or _explanation.explain(test.cases).is_ambiguous:
@@ -76,10 +75,6 @@ class Ending:
         """
         if not self.diagnoses or not wanted:
             return report
-        if self._is_launched:
-            # Ranks that chose different extra runs would wait for each other.
-            note = "Nothing was diagnosed, since a launcher started this run. Run it without one."
-            return dataclasses.replace(report, notes=[*report.notes, note])
         from combinations._diagnose import _extra_runs  # Seldom needed.
 
         self.write(report)  # An extra run may crash this process.
@@ -102,7 +97,7 @@ class Ending:
 
 def summary_lines(report: Report, tail: str) -> list[str]:
     """Returns the summary, or nothing for a run that had nothing to do with this library."""
-    if _launcher.is_silent():
+    if _launcher.is_follower():
         return []
     return _summary.lines(report, tail) if report.tests or report.notes or tail else []
 

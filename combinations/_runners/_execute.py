@@ -1,6 +1,6 @@
 """Runs a test with any values and returns its result, with no runner told.
 
-Comparison and diagnosis use this. The run goes through the same `lifecycle` as any other.
+Comparison and diagnosis use this. The run goes through the same stages as any other.
 """
 
 import abc

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from combinations._adapters import _task
 from combinations._adapters._protocol import Backend
-from combinations._run import _identity, _state
+from combinations._run import _state
 from combinations._run._state import STATE
 
 
@@ -38,5 +38,5 @@ def check_at_end(check: Callable[[], object]) -> bool:
 
 
 def current_task() -> _task.Task | None:
-    """Returns this worker's place in its cluster, or a launcher's rank's. Else it is None."""
-    return _identity.own_task()
+    """Returns this worker's place in its cluster, or None in the main process."""
+    return _task.current()

@@ -1,5 +1,6 @@
 """Makes fixtures: values that mean the same on every backend, and come alive on the current one."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -123,6 +124,13 @@ def backend_fixture(name: str) -> NamedBackend:
     return NamedBackend(name)
 
 
+def _build_optimizer(spec: OptimizerSpec, /, *args: object, **kwargs: object) -> object:
+    backend = current_backend()
+    if STATE.running and _keras_cases.wants_keras_optimizer(STATE.running, args, kwargs):
+        return _keras.optimizer(spec, *args, **kwargs)
+    return part_of(backend, Optimizers).optimizer(spec, *args, **kwargs)
+
+
 def optimizer_fixture(name: str, spec: OptimizerSpec) -> NamedObject:
     """Returns a fixture that builds a new optimizer each time that it is called.
 
@@ -130,14 +138,7 @@ def optimizer_fixture(name: str, spec: OptimizerSpec) -> NamedObject:
         name: What test names call it.
         spec: The optimizer.
     """
-
-    def build(*args: Any, **kwargs: Any) -> Any:
-        backend = current_backend()
-        if STATE.running and _keras_cases.wants_keras_optimizer(STATE.running, args, kwargs):
-            return _keras.optimizer(spec, *args, **kwargs)
-        return part_of(backend, Optimizers).optimizer(spec, *args, **kwargs)
-
-    fixture = NamedObject(name, build)
+    fixture = NamedObject(name, functools.partial(_build_optimizer, spec))
     settings = ", ".join(f"{key}={value:g}" for key, value in spec.settings.items())
     fixture.__doc__ = (
         f"The optimizer fixture {name}: {spec.algorithm}, with {settings}.\n\n"

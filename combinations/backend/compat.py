@@ -58,7 +58,7 @@ def set_start_up(
     if preload:
         from combinations._workers._processes import _group  # Slow, and seldom needed.
 
-        _group.server_for(preload[0], preload[1:])
+        _group.start_servers(preload[0], preload[1:], is_early=False)
 
 
 def for_module(name: str) -> list[Backend]:

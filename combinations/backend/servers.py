@@ -3,19 +3,19 @@
 The machinery is slow to import and most runs need none, so each function imports its own.
 """
 
+import contextlib
 import os
 import pickle
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from combinations._adapters import _task
 from combinations._adapters._task import PortTakenError
-from combinations._run import _identity
 
-__all__ = ["LocalCluster", "PortTakenError", "dumps", "wait_for_peers"]
+__all__ = ["LocalCluster", "PortTakenError", "dumps", "on_loopback", "wait_for_peers"]
 
 _importing = threading.RLock()
 
@@ -59,15 +59,27 @@ def wait_for_peers(count: int) -> None:
     """
     from combinations._workers._processes._barrier import Barrier
 
-    if peers := _identity.launched_peers():
-        peers.wait_for_peers()
-        return
-    own = _task.current()
-    if own is None:
+    if _task.current() is None:
         raise RuntimeError("The main process has no peers. Call wait_for_peers in a worker.")
-    folder = os.path.join(own.folder, "backend")
-    os.makedirs(folder, exist_ok=True)
-    Barrier(folder, count).wait()
+    Barrier(count, "backend").wait()
+
+
+@contextlib.contextmanager
+def on_loopback() -> Iterator[None]:
+    """A context for starting a server that listens on every interface, in a local worker.
+
+    When it ends, only this machine can reach that server.
+
+    Raises:
+        PermissionError: Before anything starts, if this system cannot arrange that.
+    """
+    from combinations._workers._processes import _listeners
+
+    _listeners.check_can_close()
+    try:
+        yield
+    finally:
+        _listeners.close_all()
 
 
 def _close(processes: Any, creator: int) -> None:
@@ -90,8 +102,7 @@ class LocalCluster:
     """
 
     def __init__(self, backend: str, jobs: Mapping[str, int], function: Callable[[], Any]) -> None:
-        from combinations._workers._processes import _context, _group, _payload
-        from combinations._workers._processes._messages import Request
+        from combinations._workers._processes import _context, _group
 
         spec = _group.loopback_spec(jobs, lasting=True)
         own = _group.Group(backend)
@@ -104,7 +115,7 @@ class LocalCluster:
         }
         state = _context.capture(None).without_test_objects()
         for started in own.processes:
-            started.send(Request(_payload.pack((function, ())), state))
+            started.send(_group.request(function, context=state))
 
     def pid(self, job: str, index: int) -> int | None:
         """Returns a task's process id, once `wait` has seen it start."""

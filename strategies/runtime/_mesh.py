@@ -17,7 +17,7 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from combinations.backend import Task
+from combinations.backend import Task, turns
 from combinations.backend.deadlocks import PeerWait, ThreadState, WaitReader, add_wait_reader
 from strategies.runtime import _channels
 from strategies.runtime._channels import Channel
@@ -116,8 +116,12 @@ class Mesh:
 
     def exchange(self, own: list[Contribution], position: Position | None) -> list[Contribution]:
         position = position and self._counted(position)
-        self._send(_Message(self._case, position, own))
-        self._exchanges += 1
+        with turns.waiting():
+            self._send(_Message(self._case, position, own))
+            self._exchanges += 1
+            return self._gather(own, position)
+
+    def _gather(self, own: list[Contribution], position: Position | None) -> list[Contribution]:
         parts = {self._rank: own}
         with self._changed:
             while True:
@@ -177,7 +181,7 @@ class _MeshReader(WaitReader):
         return bool(thread.frame_of(Mesh._listen) and thread.frame_of(Channel.receive))
 
     def wait_of(self, thread: ThreadState, threads: Sequence[ThreadState]) -> PeerWait | None:
-        frame = thread.frame_of(Mesh.exchange)
+        frame = thread.frame_of(Mesh._gather)
         if frame is None or not thread.frame_of(threading.Condition.wait):
             return None
         mesh, own, parts = (frame.f_locals[name] for name in ("self", "own", "parts"))

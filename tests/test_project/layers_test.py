@@ -20,7 +20,6 @@ LEVELS = [
     {"_report"},
     {"_run"},
     {"_workers"},
-    {"_launched"},
     {"_compare", "_diagnose"},
     {"_runners"},
     {"_collect"},

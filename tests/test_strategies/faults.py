@@ -260,7 +260,7 @@ def on(backend, draw=None, other_hosts=()):
             self.addCleanup(parent.kill)
             self.assertTrue(eventually(lambda: len([*folder.glob("*.pids")]) == 2))
             pids = {int(pid) for path in folder.glob("*.pids") for pid in path.stem.split("_")}
-            self.assertLen([pid for pid in pids if is_running(pid)], 3)
+            self.assertLen([pid for pid in pids if is_running(pid)], 4)
             parent.kill()
             self.assertTrue(eventually(lambda: not any(map(is_running, pids))))
             self.assertEmpty([*(folder / "t").glob("workers-*")])

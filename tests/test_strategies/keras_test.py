@@ -32,7 +32,6 @@ class Case(test_util.TestCase):
                       strategy=[fixtures.topology(devices=3), fixtures.default_strategy]))
     def test_keras_is_on_the_named_backend(self, backend, strategy):
         self.assertEqual(keras.config.backend(), backend.name)
-        self.assertEqual(in_main_process(), backend.name == "jax")
         self.assertTrue(type(keras.ops.ones(1)).__module__.startswith(backend.name))
         print(f"pid {backend.name} {os.getpid()}", file=open(os.environ["LOG"], "a"), flush=True)
 
@@ -58,7 +57,7 @@ if __name__ == "__main__":
     absltest.main()
 """
 THROUGH_TENSORFLOW = """
-import tensorflow as tf
+import keras, tensorflow as tf
 from absl.testing import absltest
 from combinations import combine, generate
 from strategies import strategy_combinations as fixtures
@@ -71,17 +70,12 @@ class Case(absltest.TestCase):
         model.compile(optimizer_fn())
         self.assertEqual(model.optimizer.epsilon, 1)
 
-    @generate(combine(backend=fixtures.numpy_backend))
-    def test_an_import_in_the_body(self):
-        import keras
-        self.assertEqual(keras.config.backend(), "numpy")
-
 OwnLoop, Lazy, Switched = own_loop.Case, __import__("lazy").Case, __import__("switched").Case
 if __name__ == "__main__":
     absltest.main()
 """
 OWN_LOOP = """
-import keras, tensorflow as tf
+import tensorflow as tf
 from absl.testing import absltest
 from strategies import strategy_combinations as fixtures
 
@@ -89,6 +83,11 @@ class Case(absltest.TestCase):
     @fixtures.generate(fixtures.combine(optimizer_fn=fixtures.adam_optimizer_v1_fn))
     def test(self, optimizer_fn):
         self.assertIsInstance(optimizer_fn(), tf.compat.v1.train.AdamOptimizer)
+
+    @fixtures.generate(fixtures.combine(backend=fixtures.numpy_backend))
+    def test_an_import_in_the_body(self):
+        import keras
+        self.assertEqual(keras.config.backend(), "numpy")
 """
 LAZY = """
 from tensorflow import keras
@@ -122,7 +121,7 @@ class KerasTest(absltest.TestCase):
         log = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()), "log")
         done = user_runs.run(ONLY_KERAS, env={"LOG": str(log)}, timeout=400)
         self.assertRegex(done.output, r"Ran 24 tests .*\s+OK\n")
-        self.assertLen(set(log.read_text().splitlines()), 3)  # One process serves each backend.
+        self.assertLen(set(log.read_text().splitlines()), 6)  # One for each backend and strategy.
 
     def test_keras_beside_tensorflow(self):
         files = {"own_loop.py": OWN_LOOP, "lazy.py": LAZY, "switched.py": SWITCHED}

@@ -15,7 +15,7 @@ from combinations import combine, generate, process_count, process_index
 from strategies import strategy_combinations as fixtures
 from strategies.strategy_combinations import topology
 {header}
-RANK, COUNT, PID = process_index(), process_count(), os.getpid()
+RANK, COUNT = process_index(), process_count()
 LAST = RANK == COUNT - 1
 on_all = generate(combine(strategy=topology(COUNT)))
 
@@ -28,7 +28,7 @@ def total(strategy, of_replica=lambda index: index + 1.0):
 class Case(unittest.TestCase):
     def check(self, strategy):
         replicas = strategy.num_replicas_in_sync
-        self.assertEqual((os.getpid(), combinations.in_main_process()), (PID, True))
+        self.assertEqual(os.environ["RANK"], str(RANK))
         self.assertEqual(total(strategy), replicas * (replicas + 1) / 2)
 
     @generate(combine(strategy=[topology(COUNT), topology(COUNT + 1), topology(1)]))
@@ -81,7 +81,7 @@ def check(test, launcher, runner, header, more="", expected=None, count=2):
             "test_1_joins_test_strategy_Topology1": ["skipped", f"Needs 1 rank, and {launcher}"],
             "test_2": ["failed", f"{last}: AssertionError: .*on purpose"],
             "test_3": ["passed"],
-            "test_4": [BAD, f"{last} left out"],
+            "test_4": [BAD, "Deadlock|left out", last],
             "test_5_compared_test_bug_False": ["passed"],
             "test_5_compared_test_bug_True": ["failed", "which is the number of replicas"],
             **(expected or {}),

@@ -145,7 +145,8 @@ class Cases:
             run, self._last_run = self._last_run, None
             if report.when == "setup":
                 vars(report)["combination"] = self._describe(item, case)
-            elif run and run.case is case:
+            run = run or (item.stash.get(_pytest_items.RUN, None) if report.failed else None)
+            if run and run.case is case:
                 vars(report)["combination_facts"] = _ending.facts_of(run)
             if report.failed and call.excinfo:
                 vars(report)["combination_error"] = _ending.kind_of(call.excinfo.value)

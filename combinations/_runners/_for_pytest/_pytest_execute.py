@@ -105,7 +105,12 @@ def executor_for(item: pytest.Function) -> Iterator[Execute]:
         yield ItemExecutor(item, None)
     finally:
         try:
-            if STATE.pool:
-                STATE.pool.leave_scopes(item.config, len(kept.listchain()) if kept else 0)
+            leave_scopes(item.config, len(kept.listchain()) if kept else 0)
         finally:
             _pytest_internals.tear_down_to(item.session, kept)
+
+
+def leave_scopes(config: pytest.Config, depth: int) -> None:
+    """Has a session's workers tear down all but their first `depth` nodes."""
+    if _pytest_items.LEAVE_SCOPES in config.stash:
+        config.stash[_pytest_items.LEAVE_SCOPES](depth)

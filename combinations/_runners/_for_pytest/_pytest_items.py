@@ -21,12 +21,10 @@ __tracebackhide__ = True
 RUN = pytest.StashKey[CaseRun]()
 # Set on an item that is to carry a combination that the matrix does not list.
 CASE_TO_RUN = pytest.StashKey[Case]()
-# The working folder before the item's fixtures.
-FIRST_FOLDER = pytest.StashKey[str]()
-# The environment before them.
-FIRST_VARIABLES = pytest.StashKey[dict[str, str]]()
 # What pytest collected from a class or a module, before it deselected any.
-COLLECTED = pytest.StashKey[Sequence[object]]()
+COLLECTED = pytest.StashKey[Sequence[pytest.Item | pytest.Collector]]()
+# In the config: has the workers tear down all but their first so many nodes.
+LEAVE_SCOPES = pytest.StashKey[Callable[[int], None]]()
 # Set on an item that no runner is told of.
 QUIET = pytest.StashKey["QuietItem"]()
 
@@ -37,10 +35,10 @@ _CAPTURED = ("Captured stdout", "Captured stderr", "Captured log")
 _IsEcho = Callable[[BaseException], bool]
 
 
-def case_of(item: pytest.Item) -> Case | None:
-    parameters = getattr(getattr(item, "callspec", None), "params", {})
+def case_of(item: pytest.Item | pytest.Collector) -> Case | None:
+    params = getattr(getattr(item, "callspec", None), "params", {})
     method = getattr(getattr(item, "cls", None), getattr(item, "originalname", ""), None)
-    found = (parameters.get(CASE_PARAMETER), getattr(method, CASE, None))
+    found = (params.get(CASE_PARAMETER), getattr(method, CASE, None))
     return next((each for each in found if isinstance(each, Case)), None)
 
 
@@ -50,13 +48,16 @@ def listed_cases(item: pytest.Function, case: Case) -> list[Case]:
     return list(getattr(item.function, GENERATED).cases)
 
 
+def parameters(item: pytest.Item) -> dict[str, object]:
+    """Returns an item's values in pytest's own parametrizations of its test."""
+    params = getattr(getattr(item, "callspec", None), "params", {})
+    return {name: value for name, value in params.items() if name != CASE_PARAMETER}
+
+
 def own_parameters(item: pytest.Item) -> tuple[tuple[str, int], ...]:
     """Returns where an item stands in each of pytest's own parametrizations of its test."""
-    params = getattr(getattr(item, "callspec", None), "params", {})
-    if not params.keys() - {CASE_PARAMETER}:
-        return ()
     # `callspec.indices` counts the product of all of them, the cases included.
-    return tuple((name, id(value)) for name, value in params.items() if name != CASE_PARAMETER)
+    return tuple((name, id(value)) for name, value in parameters(item).items())
 
 
 def _index_modules(trace: types.TracebackType | None) -> None:

@@ -3,102 +3,81 @@
 import contextlib
 import os
 import sys
-import unittest
-from collections.abc import Generator, Iterable
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING
 
 import pytest
 
 from combinations import _options
+from combinations._adapters import _launcher
 from combinations._run import (
-    _enter,
-    _fixture_marks,
+    _outcome,
+    _preflight,
     _pytest_internals,
     _stages,
     _unittest_internals,
 )
-from combinations._run._case import CaseRun
+from combinations._run._case import CASE_PARAMETER, CaseRun
 from combinations._run._state import STATE
-from combinations._runners._fixtures import _outside, _records
-from combinations._runners._for_pytest import _pytest_items, _pytest_stages
+from combinations._runners._for_pytest import _pytest_execute, _pytest_items, _pytest_stages
 from combinations._runners._for_pytest._pytest_items import QUIET, RUN
+
+if TYPE_CHECKING:
+    from combinations._runners._for_pytest._pytest_remote import RemoteItem
 
 __tracebackhide__ = True
 
-# The RemoteItem of an item that has workers. Runs in one process never import that class.
-_WORKERS = pytest.StashKey[Any]()
+# Set on an item that has workers. Runs in one process never import that class.
+_WORKERS: "pytest.StashKey[RemoteItem]" = pytest.StashKey()
 _DEBUGGERS = ("pdbinvoke", "pdbtrace")
 
 
 class MainProcess(_pytest_stages.Stages):
-    """Sets up what fixtures it can for a worker case, then has the workers take each phase."""
+    """Sets up a worker case's `@once` fixtures, then has the workers take each phase."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._debuggers: dict[str, Any] = {}
-        self._wide_names: set[str] | None = None
+        self._debuggers: dict[str, object] = {}
+        self._judged: tuple[CaseRun | None, list[str]] = None, []
 
-    def fill(self, item: pytest.Function, run: CaseRun, names: Iterable[str]) -> None:
-        """Leaves to the workers each fixture that is theirs alone, or that raises here."""
+    def fill(self, item: pytest.Function, run: CaseRun, names: Sequence[str]) -> None:
         for name in names:
-            used = _records.closure(item, [name]) if not run.case.test.plain else set()
-            if any(_is_for_workers(each, run) for each in used) and _has_workers(run):
-                item.funcargs[name] = None
-                continue
-            try:
-                _pytest_internals.fill_fixture(item, name)
-            except (pytest.FixtureLookupError, pytest.exit.Exception):
-                raise
-            except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
-                failed = list(filter(_pytest_internals.has_failed, used))
-                is_skip = isinstance(error, unittest.SkipTest | pytest.skip.Exception)
-                # "Skip unless there are two processes" is for the workers to decide.
-                if is_skip and not any(_records.record_of(f).asked_its_rank for f in failed):
-                    raise
-                if any(map(_must_work_here, failed)) or not _has_workers(run):
-                    raise
-                item.funcargs[name] = None
+            if name == CASE_PARAMETER or not self._is_for_workers(run):
+                with _stages.advising(run):
+                    _pytest_internals.fill_fixture(item, name)
+            elif run.placement or not _launcher.is_follower():
+                _fill_for_workers(item, run, name)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
-        record = _records.renew_record(fixturedef)
-        asked, started = STATE.identity_requests, STATE.groups_started
-        try:
-            if not self._may_serve_workers(fixturedef, request):
-                return (yield)
-            record.actions, record.written = set(), set()
-            with _outside.observing(record.actions, record.written):
-                return (yield)
-        finally:
-            record.asked_its_rank = STATE.identity_requests > asked
-            record.started_workers = STATE.groups_started > started
+    def _is_for_workers(self, run: CaseRun) -> bool:
+        if run.case.test.plain and not run.orders.is_isolated:
+            return False
+        options = [option.text() for option in _options.OPTIONS]  # A fixture may set one.
+        if self._judged != (run, options):
+            if not run.is_prepared or (self._judged[0] is run and run.exits is not None):
+                _stages.judge_again(run)
+            self._judged = run, options
+        if run.refusal is None:
+            return run.placement is not None
+        return _launcher.is_follower() or _preflight.may_need_workers(run)
 
-    def _may_serve_workers(self, fixture: Any, request: Any) -> bool:
-        if _records.is_pytests(fixture) or os.name != "posix":
-            return False
-        run = STATE.running
-        if run is not None and run.placement is not None:
-            return True
-        if fixture.scope == "function":
-            return False
-        if self._wide_names is None:  # An earlier test of any kind may be the first to use one.
-            cases = ((item, _pytest_items.case_of(item)) for item in request.session.items)
-            items = (item for item, case in cases if case and not case.test.plain)
-            self._wide_names = {name for item in items for name in item.fixturenames}
-        return fixture.argname in self._wide_names
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        config = session.config
+        cases = ((item, _pytest_items.case_of(item)) for item in session.items)
+        found = [(item, case) for item, case in cases if case and not case.test.plain]
+        if not found or config.option.collectonly or os.name != "posix":
+            return
+        from combinations._runners._for_pytest import _pytest_remote
+
+        _pytest_remote.prepare_session(config, found)
 
     @pytest.hookimpl(trylast=True, specname="pytest_runtest_setup")
     def pytest_set_up_workers(self, item: pytest.Item) -> None:
         run = item.stash.get(RUN, None)
-        if (
-            run is None
-            or run.placement is None
-            or run.refusal
-            or not isinstance(item, pytest.Function)
-        ):
-            if isinstance(item, pytest.Function):
-                for fixture in _pytest_internals.active_fixtures(item):
-                    _records.record_of(fixture).served_here = True
+        if run is None or not isinstance(item, pytest.Function):
+            return
+        for name in _pytest_internals.arguments_of(item):
+            item.funcargs.setdefault(name, None)  # Only the ranks have it.
+        if run.placement is None or run.refusal:
             return
         if _unittest_internals.skip_reason(run.case.entry, item.obj, item.cls) is not None:
             return
@@ -109,7 +88,7 @@ class MainProcess(_pytest_stages.Stages):
         self._put_debuggers_aside(item.config)
         item.stash[_WORKERS] = workers = _pytest_remote.RemoteItem(item, run)
         run.in_workers = workers.call
-        workers.set_up().deliver()
+        _outcome.deliver(workers.set_up())
 
     def _put_debuggers_aside(self, config: pytest.Config) -> None:
         """They would open in this library's frames. The debugged worker has its own."""
@@ -135,7 +114,7 @@ class MainProcess(_pytest_stages.Stages):
     ) -> Generator[None, None, None]:
         """Has workers tear down each scope just before this process does."""
         try:
-            if STATE.pool is not None:
+            if _has_pool():
                 _tear_down_workers(item, nextitem)
         finally:
             yield
@@ -157,47 +136,50 @@ class MainProcess(_pytest_stages.Stages):
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         """Ends the workers' sessions, if this one stopped before its last item."""
-        if STATE.pool is not None:
+        if _has_pool():
             try:
-                STATE.pool.leave_scopes(session.config, 0)
+                _pytest_execute.leave_scopes(session.config, 0)
             except Exception as error:
                 print(f"\nA worker failed after the last case:\n{error}", file=sys.stderr)
                 session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
-def _has_workers(run: CaseRun) -> bool:
-    if not run.is_prepared:
-        _stages.judge(run)
-    return run.placement is not None
+def _has_pool() -> bool:
+    """Runs in one process never import it."""
+    return "combinations._workers._cases._pool" in sys.modules
 
 
-def _is_for_workers(fixture: Any, run: CaseRun) -> bool:
-    key = getattr(fixture.func, _pytest_stages.KEY_FIXTURE, None)
-    is_built_for_case = key is not None and _enter.is_built(run.case.row.values.get(key))
-    return is_built_for_case or _fixture_marks.place_of(fixture.func) == "per_worker"
+def _fill_for_workers(item: pytest.Function, run: CaseRun, name: str) -> None:
+    """`setUpClass` and `setUpModule` run here too, as they do under unittest."""
+    from combinations._runners._fixtures import _once
+
+    fixtures = _pytest_internals.definitions(item, name)
+    if fixtures and _pytest_internals.is_xunit(fixtures[-1]) and fixtures[-1].scope != "function":
+        _pytest_internals.fill_fixture(item, name)
+    elif fixtures:
+        _once.set_up(item, run, name)
 
 
-def _must_work_here(fixture: Any) -> bool:
-    is_class_or_module = _pytest_internals.is_xunit(fixture) and fixture.scope != "function"
-    return is_class_or_module or _fixture_marks.place_of(fixture.func) == "once"
-
-
-def _leave_scopes(item: pytest.Item, session: pytest.Config | None, depth: int) -> None:
+def _leave_scopes(item: pytest.Item, leave: Callable[[], None]) -> None:
     try:
-        STATE.pool.leave_scopes(session, depth)
+        leave()
     except BaseException:
         _pytest_internals.set_xfail(item, None)  # The item only happens to be the last.
         raise
 
 
-def _tear_down_workers(item: pytest.Item, nextitem: Any) -> None:
+def _tear_down_workers(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    from combinations._runners._for_unittest import _remote
+
     chain, following = item.listchain(), nextitem.listchain() if nextitem else []
     depth = sum(ours is theirs for ours, theirs in zip(chain[:-1], following, strict=False))
     with contextlib.ExitStack() as exits:
         if depth < len(chain) - 1:
-            exits.callback(_leave_scopes, item, item.config, depth)
+            exits.callback(
+                _leave_scopes, item, lambda: _pytest_execute.leave_scopes(item.config, depth)
+            )
             # These ran classes that a test made and ran itself.
             stays_in_module = item.getparent(pytest.Module) in following
-            exits.callback(_leave_scopes, item, None, 1 if stays_in_module else 0)
+            exits.callback(_leave_scopes, item, lambda: _remote.leave_scopes(int(stays_in_module)))
         if workers := item.stash.get(_WORKERS, None):
-            workers.tear_down(depth).deliver()
+            _outcome.deliver(workers.tear_down())

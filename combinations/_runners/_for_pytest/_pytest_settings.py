@@ -3,16 +3,17 @@
 import contextlib
 import os
 import types
-from typing import Any
 
 import pytest
 
+from combinations._run import _pytest_internals
 from combinations._run._state import STATE
+from combinations._runners._for_pytest import _other_plugins
 from combinations._runners._for_pytest._pytest_worker import SessionSettings
 from combinations._workers._processes import _payload
 
 # What selects, distributes, reports or writes files is the main process's alone.
-_IN_WORKERS: dict[str, Any] = {
+_IN_WORKERS: dict[str, object] = {
     **dict.fromkeys(["lf", "failedfirst", "newfirst", "cacheclear", "setupshow"], False),
     **dict.fromkeys(["stepwise", "stepwise_skip", "stepwise_reset"], False),
     **dict.fromkeys(["distload", "looponfail"], False),
@@ -25,6 +26,7 @@ _IN_WORKERS: dict[str, Any] = {
     "no_summary": True,
     "no_cov": True,
     "log_file": os.devnull,
+    **_other_plugins.OPTIONS_IN_WORKERS,
 }
 # This library is imported before the session starts, which pytest would warn of.
 _IMPORTED_EARLY = "ignore::pytest.PytestAssertRewriteWarning"
@@ -51,10 +53,11 @@ def of(config: pytest.Config) -> SessionSettings:
         packed,
         list(filter(None, map(_pack_plugin, config.invocation_params.plugins or ()))),
         _workerinput(config),
+        _temp_folder(config),
     )
 
 
-def _pack_plugin(plugin: Any) -> _payload.Payload | None:
+def _pack_plugin(plugin: object) -> _payload.Payload | None:
     try:
         return _payload.pack(plugin)
     except Exception as error:
@@ -65,14 +68,32 @@ def _pack_plugin(plugin: Any) -> _payload.Payload | None:
         return None
 
 
-def _workerinput(config: Any) -> dict[str, Any]:
+def _workerinput(config: pytest.Config) -> dict[str, object]:
     """Returns what xdist would, so that plugins and conftest files act as in one of its workers."""
     if hasattr(config, "workerinput"):
         return dict(config.workerinput)
-    given = {"workerid": "master", "workercount": 1, "testrunuid": os.urandom(16).hex()}
+    given: dict[str, object] = {
+        "workerid": "gw0",
+        "workercount": 1,
+        "testrunuid": os.urandom(16).hex(),
+    }
     gateway = types.SimpleNamespace(id=given["workerid"])
     node = types.SimpleNamespace(config=config, gateway=gateway, workerinput=given)
     for plugin in config.pluginmanager.get_plugins():
         with contextlib.suppress(Exception):  # Most have none, and some need xdist's real node.
             plugin.pytest_configure_node(node)
     return given
+
+
+def _temp_folder(config: pytest.Config) -> str | None:
+    """As under xdist, `getbasetemp().parent` is the same in all workers of one run."""
+    own = _pytest_internals.base_temp(config)
+    return os.path.dirname(own) if own and hasattr(config, "workerinput") else own
+
+
+def for_worker(config: pytest.Config, settings: SessionSettings, number: int) -> SessionSettings:
+    """Gives a worker an id, by which plugins name databases. No other has `number` just now."""
+    if given := getattr(config, "workerinput", None):  # xdist's own have the first ids.
+        number = (number + 1) * given["workercount"] + int(given["workerid"].removeprefix("gw"))
+    own = {"workerid": f"gw{number}", "workercount": number + 1}
+    return settings._replace(workerinput={**settings.workerinput, **own})

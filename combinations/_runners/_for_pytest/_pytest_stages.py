@@ -4,17 +4,18 @@ A run begins between the wider fixtures, such as a module's, and the function's 
 preflight sees what `setUpClass` configured, and a function's fixtures see the case's process group.
 """
 
+import abc
 import contextlib
 import functools
-import os
 import types
-from collections.abc import Generator, Iterable
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Sequence
 
 import pytest
 
+from combinations import _options
 from combinations._run import _enter, _pytest_internals, _stacks, _stages, _watching
 from combinations._run._case import CASE_PARAMETER, CaseRun, Watcher
+from combinations._run._fixture_marks import KEY_FIXTURE
 from combinations._run._outcome import FROM_WORKERS
 from combinations._run._state import STATE
 from combinations._runners._for_pytest import _pytest_execute, _pytest_items
@@ -22,11 +23,8 @@ from combinations._runners._for_pytest._pytest_items import CASE_TO_RUN, QUIET, 
 
 __tracebackhide__ = True
 
-# Set on a fixture that gives a value of the combination.
-KEY_FIXTURE = "_combinations_key"
 
-
-class Stages:
+class Stages(abc.ABC):
     """The hooks that the main process and workers share."""
 
     @pytest.hookimpl(wrapper=True, trylast=True)  # Before --last-failed drops any.
@@ -52,7 +50,9 @@ class Stages:
             if QUIET not in item.stash:
                 item.stash[RUN] = CaseRun(item.stash.get(CASE_TO_RUN, case), item.cls)
             run = item.stash[RUN]
+            run.fixture_names = item.fixturenames
             may_run_extras = any(type(each).before is not Watcher.before for each in run.watchers)
+            may_run_extras |= not case.test.plain and bool(_options.EXPLORE.value())
             if may_run_extras and not _pytest_internals.is_skipped_by_mark(item):
                 _prepare(item, run)
             _pytest_internals.replace_fixture_filling(item, lambda: self._set_up(item, run))
@@ -64,31 +64,31 @@ class Stages:
         names = list(item.fixturenames)
         if names != [CASE_PARAMETER]:
             _offer_keys(item, run.case.row.values)
-            with contextlib.suppress(FileNotFoundError):  # An earlier test may have removed it.
-                item.stash[_pytest_items.FIRST_FOLDER] = os.getcwd()
-            if run.member is None and not run.case.test.plain:
-                item.stash[_pytest_items.FIRST_VARIABLES] = dict(os.environ)
         wide = [name for name in names if _scope_of(item, name) != "function"]
         self.fill(item, run, wide)
         is_refused_early = run.refusal is not None and run.is_prepared
         _prepare(item, run)
         if is_refused_early and wide:
-            _judge_again(run)
+            _stages.judge_again(run)
         STATE.begin(run)
         item.addfinalizer(functools.partial(_end, run))
         _stages.enter(run)
         own = [name for name in names if name not in wide]
         self.fill(item, run, own)
         if run.member is None and not run.case.test.plain and set(own) - {CASE_PARAMETER}:
-            _judge_again(run)  # A fixture may have set an option.
+            _stages.judge_again(run)  # A fixture may have set an option.
             _stages.enter(run)
+        if run.member is None and not run.case.test.plain:
+            self.fill(item, run, names)  # The case may no longer be for workers.
 
-    def fill(self, item: pytest.Function, run: CaseRun, names: Iterable[str]) -> None:
-        for name in names:
-            _pytest_internals.fill_fixture(item, name)
+    @abc.abstractmethod
+    def fill(self, item: pytest.Function, run: CaseRun, names: Sequence[str]) -> None:
+        """Sets up those of some fixtures that run in this process."""
 
     @pytest.hookimpl(wrapper=True, specname="pytest_fixture_setup")
-    def pytest_watch_fixture(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+    def pytest_watch_fixture(
+        self, fixturedef: _pytest_internals.FixtureDef, request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
         run = request.node.stash.get(RUN, None)  # A wider fixture's node is not the item.
         if run is None or run.exits is None:
             return (yield)
@@ -134,12 +134,6 @@ def _prepare(item: pytest.Function, run: CaseRun) -> None:
         _stages.prepare(run, _pytest_execute.ItemExecutor(item, run))
 
 
-def _judge_again(run: CaseRun) -> None:
-    """Repeats the preflight, unless it was a watcher or a backend's context that refused."""
-    if run.refusal is None or run.is_refused_by_preflight:
-        _stages.judge(run)
-
-
 def _end(run: CaseRun) -> None:
     try:
         _stages.leave(run)
@@ -164,8 +158,8 @@ def _offer_keys(item: pytest.Function, keys: Iterable[str]) -> None:
                 item.config.pluginmanager.register(plugin)
 
 
-def _key_fixture(key: str) -> Any:
-    def value_of_combination(request: pytest.FixtureRequest) -> Any:
+def _key_fixture(key: str) -> Callable[[pytest.FixtureRequest], object]:
+    def value_of_combination(request: pytest.FixtureRequest) -> object:
         """A value of the running case's combination."""
         run = request.node.stash.get(RUN, None)
         if run is None or key not in run.case.row.values:

@@ -1,32 +1,30 @@
 """Hosts a real pytest session in a worker, and runs the items that the main process names.
 
 The session starts with the main process's arguments, so it has the same conftest files, plugins
-and settings. It collects a module when it is first sent a case of it. It waits for requests inside
-pytest's own loop, and a case waits for its next phase inside pytest's own protocol.
+and settings. It collects a module when it is first sent a case of it. The worker's loop is that
+session's `pytest_runtestloop`, and a case waits for its next phase inside pytest's own protocol.
 """
 
-import contextlib
-import dataclasses
 import os
 import pathlib
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pytest
 
-from combinations._run import _outcome, _pytest_internals
+from combinations._adapters import _task
+from combinations._run import _pytest_internals, _shared_folders, _turns
 from combinations._run._case import CaseRun
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
-from combinations._runners._fixtures._fixture_plan import FixtureId, Step
-from combinations._runners._fixtures._worker_fixtures import WorkerFixtures
+from combinations._runners._fixtures import _file_guard, _in_ranks, _once
 from combinations._runners._for_pytest import _pytest_items, _pytest_stages
 from combinations._runners._for_unittest import _unittest_worker
-from combinations._runners._sent_case import SentCase
+from combinations._runners._sent_case import SentCase, SentValue
 from combinations._workers._cases import _forwarding, _member
-from combinations._workers._processes import _payload, _worker
-from combinations._workers._processes._messages import Notice, Reply
+from combinations._workers._processes import _context, _parent, _payload, _worker
+from combinations._workers._processes._messages import Notice, Proceed, Reply
 from combinations._workers._processes._payload import Payload
 
 __tracebackhide__ = True
@@ -43,13 +41,15 @@ class SessionSettings(NamedTuple):
         options: The value of each of its options, as its plugins and a worker's needs leave them.
         plugins: Those that were passed to `pytest.main`.
         workerinput: What xdist would give a worker. Plugins that write files look for it.
+        temp_folder: The folder that is to be above the `basetemp` of every worker of the run.
     """
 
     args: list[str]
     folder: str
     options: dict[str, Payload]
     plugins: list[Payload]
-    workerinput: dict[str, Any]
+    workerinput: dict[str, object]
+    temp_folder: str | None
 
 
 class ItemAddress(NamedTuple):
@@ -72,33 +72,18 @@ class ItemAddress(NamedTuple):
     position: int
 
 
-@dataclasses.dataclass(frozen=True)
-class FixtureOrders:
-    """What a worker is to make of the main process's fixtures.
-
-    Attributes:
-        steps: What to do about each.
-        folder: The working folder that they have left.
-        removed_variables: The environment variables that they have removed.
-    """
-
-    steps: dict[FixtureId, Step]
-    folder: str
-    removed_variables: dict[str, str]
-
-
-class _WorkerInput(dict[str, Any]):
+class _WorkerInput(dict[str, object]):
     """Falls back on the option of the same name, as the main process resolved it.
 
     A plugin such as pytest-randomly passes its option on only if xdist is installed, and reads it
     in any process that has a `workerinput`.
     """
 
-    def __init__(self, given: dict[str, Any], options: dict[str, Any]) -> None:
+    def __init__(self, given: dict[str, object], options: dict[str, object]) -> None:
         super().__init__(given)
         self._options = options
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         return self._options[name]
 
 
@@ -109,26 +94,31 @@ class _WorkerPlugin(_pytest_stages.Stages):
         self.__name__ = PLUGIN_NAME
         self._settings = settings
         self.session: pytest.Session | None = None
-        self.fixtures = WorkerFixtures()
-        self.is_in_case = self.has_served = False
-        # The test that is set up, until it has been called.
-        self.uncalled: _pytest_items.QuietItem | None = None
+        self.last_item: pytest.Function | None = None
+        self.has_served = False
         self._collectors: dict[tuple[pathlib.Path, ...], pytest.Collector] = {}
-        self._items: dict[tuple[Any, ...], list[pytest.Function]] = {}
+        self._items: dict[tuple[object, ...], list[pytest.Function]] = {}
         self._collection_errors: list[str] = []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, Any]:
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, object, object]:
         for name, value in self._settings.options.items():
             setattr(config.option, name, value.open())
-        config.option.basetemp = _member.own_path("pytest")
+        own, above = _task.current(), self._settings.temp_folder
+        assert own is not None
+        above = above if above and os.path.isdir(above) else own.folder
+        config.option.basetemp = os.path.join(above, f"worker-{os.urandom(4).hex()}")
         if not _member.has_terminal():
             config.option.usepdb = config.option.trace = False
         # Before 7.0, pytest-cov restarts coverage for each test even when it is turned off.
         config.pluginmanager.set_blocked("_cov")
         config.workerinput = _WorkerInput(self._settings.workerinput, vars(config.option))
         config.workeroutput = {}
+        self.fixtures = _in_ranks.RankFixtures()
         config.pluginmanager.register(self.fixtures)
+        config.pluginmanager.register(
+            _file_guard.FileGuard(config.rootpath, lambda: [above, _shared_folders.path()])
+        )
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -147,8 +137,8 @@ class _WorkerPlugin(_pytest_stages.Stages):
         _member.unwind_with(pytest.skip.Exception)
         self.session, session.testscollected = session, 1
         self.has_served = True
-        _worker.pause(Reply())
-        self.session = None
+        _worker.serve()
+        _worker.notify(*leave_scopes(0).outcomes)
         _pytest_internals.mute_terminal(session.config)
         return True
 
@@ -160,7 +150,14 @@ class _WorkerPlugin(_pytest_stages.Stages):
         if when == "runtest":
             fields = ("message", "category", "filename", "lineno")
             event = _forwarding.WarningEvent.of(*(getattr(warning_message, n) for n in fields))
-            _worker.tell(Notice(event=event))
+            _parent.send(Notice(event=event))
+
+    def fill(self, item: pytest.Function, run: CaseRun, names: Sequence[str]) -> None:
+        # Not those that only a `@once` fixture needs. pytest is to complain of one that is missing.
+        needed = {which.name for which in _once.of_ranks(item)}
+        for name in names:
+            if name in needed or name in _pytest_internals.roots_of(item):
+                _pytest_internals.fill_fixture(item, name)
 
     def collect(self, address: ItemAddress) -> None:
         """Collects an item's file, and the folders above it, unless it has."""
@@ -199,6 +196,7 @@ class _WorkerPlugin(_pytest_stages.Stages):
         config.hook.pytest_collection_modifyitems(
             session=session, config=config, items=session.items
         )
+        session.items = list(items)  # The main process has chosen among them.
         for item in items:
             if case := _pytest_items.case_of(item):
                 key = (path, classes_of(item), item.originalname, case.row.suffix)
@@ -219,22 +217,26 @@ def classes_of(item: pytest.Item) -> tuple[str, ...]:
     return tuple(node.name for node in item.listchain() if isinstance(node, pytest.Class))
 
 
-_session: _WorkerPlugin | None = None
+_plugin: _WorkerPlugin
 
 
-def start_session(settings: SessionSettings) -> Reply:
-    """Replies once the session has started. Returns when `leave_scopes(0)` has ended it."""
-    global _session
-    _session = plugin = _WorkerPlugin(settings)
+def host_session(settings: SessionSettings) -> Reply:
+    """A worker's loop, inside a session."""
+    global _plugin
+    _plugin = _WorkerPlugin(settings)
+    given = settings.workerinput
+    _context.own_variables.update(
+        PYTEST_XDIST_WORKER=str(given["workerid"]),
+        PYTEST_XDIST_WORKER_COUNT=str(given["workercount"]),
+        PYTEST_XDIST_TESTRUNUID=str(given["testrunuid"]),
+    )
+    os.environ.update(_context.own_variables)
     os.chdir(settings.folder)
-    try:
-        code = pytest.main(settings.args, [plugin, *(each.open() for each in settings.plugins)])
-    finally:
-        _session = None
-    if code == pytest.ExitCode.OK and plugin.has_served:
+    code = pytest.main(settings.args, [_plugin, *(each.open() for each in settings.plugins)])
+    if code == pytest.ExitCode.OK and _plugin.has_served:
         return Reply()
     text = f"The pytest session of this worker ended with {code!r}."
-    if not plugin.has_served:
+    if not _plugin.has_served:
         text += (
             " Hooks such as pytest_configure run in each worker too. Put what may happen only "
             "once under `if combinations.in_main_process():`."
@@ -243,62 +245,35 @@ def start_session(settings: SessionSettings) -> Reply:
 
 
 def collect(address: ItemAddress) -> None:
-    assert _session is not None
-    _session.collect(address)
+    _plugin.collect(address)
 
 
-def leave_scopes(depth: int) -> Any:
-    """Tears down all but the first `depth` nodes above the last item. At 0 the session ends."""
-    _member.begin_round()
-    if _session is None or _session.session is None:
-        return None
-    deepest = _pytest_internals.deepest_set_up(_session.session)
-    try:
-        kept = deepest.listchain()[:depth] if deepest else []
-        _pytest_internals.tear_down_to(_session.session, kept[-1] if kept else None)
-    except BaseException as error:
-        _worker.notify(_member.with_blame(_outcome.of_exception(error), error))
-    return _worker.resume() if depth == 0 else None
+def leave_scopes(depth: int) -> Reply:
+    """Tears down all but the first `depth` nodes above the last item."""
+    assert _plugin.session is not None
+    deepest = _pytest_internals.deepest_set_up(_plugin.session)
+    kept = deepest.listchain()[:depth] if deepest else []
+    node = kept[-1] if kept else None
+    return _member.reply_to(_pytest_internals.tear_down_to, _plugin.session, node)
 
 
-def go_on(depth: int | None) -> Any:
-    """Has the case that is set up call its test, or given a depth, tear down to that."""
-    _member.begin_round()
-    return _worker.resume(depth) if _session and _session.is_in_case else None
+def drop_once_value(serial: int) -> Reply | None:
+    """Tears down what uses a wide `@once` fixture, which the main process is about to end."""
+    if (fixture := _once.forget(serial)) and _plugin.last_item:
+        return _member.reply_to(_pytest_internals.finish_fixture, fixture, _plugin.last_item)
+    return None
 
 
-def call_early() -> None:
-    """Calls the test while its peers are still in their fixtures, which may wait for it."""
-    if _session and (quiet := _session.uncalled):
-        _session.uncalled = None
-        quiet.call()
-
-
-def tear_down_early() -> Reply:
-    """Tears down the item's own fixtures while its peers are still in their test."""
-    assert _session is not None and _session.session is not None
-    outcomes: tuple[Outcome, ...] = ()
-    try:
-        item = _pytest_internals.deepest_set_up(_session.session)
-        _pytest_internals.tear_down_to(_session.session, item.parent)
-    except BaseException as error:
-        outcomes = (_member.with_blame(_outcome.of_exception(error), error),)
-    _member.leave_barrier(outcomes)
-    return Reply(outcomes)
-
-
-def set_up(address: ItemAddress, sent: SentCase, orders: FixtureOrders) -> Reply:
-    """Replies once the item is set up. Returns when `go_on` has had it torn down."""
-    assert _session is not None
-    plugin = _session
-    _member.begin_round()
+def run_item(
+    address: ItemAddress, sent: SentCase, parameters: Mapping[str, SentValue], once: _once.Values
+) -> Reply:
+    """Replies after each of an item's three phases, and waits for its peers before the next."""
     _member.use_own_temp_folder()
     _member.note_wider_scope()
-    item = plugin.find(address, sent)
+    _plugin.last_item = item = _plugin.find(address, sent)
     carrier = _pytest_items.case_of(item)
     assert carrier is not None
     run = sent.open(carrier, item.cls, lambda: _pytest_items.listed_cases(item, carrier))
-
     told: list[Outcome] = []
 
     def listen(outcome: Outcome, error: BaseException | None) -> None:
@@ -309,65 +284,40 @@ def set_up(address: ItemAddress, sent: SentCase, orders: FixtureOrders) -> Reply
     quiet = _pytest_items.QuietItem(
         item, run, listen, _member.has_terminal(), _member.is_caused_by_peer
     )
+    own = _pytest_items.parameters(item)
+    _pytest_internals.set_parameters(
+        quiet.item, {name: each.instead_of([own[name]])[0] for name, each in parameters.items()}
+    )
     STATE.on_body_end = lambda run, error: _tell_body_end(quiet.item, run, error)
-    plugin.fixtures.begin(quiet.item, orders.steps)
-    plugin.is_in_case = True
+    _plugin.fixtures.begin(item, run.backend_name)
     try:
-        quiet.in_protocol(lambda: _phases(quiet, run, plugin, orders, told))
-        fixtures, properties = plugin.fixtures, quiet.item.user_properties
-        aftermath = Aftermath(fixtures.changes(), fixtures.overruled, fixtures.lost, properties)
-        return Reply(value=_payload.pack(aftermath))
+        with once.given_to(item):
+            quiet.in_protocol(lambda: _phases(quiet, run, told))
+        _member.leave_barrier(told)
+        return Reply(value=_payload.pack(quiet.item.user_properties))
     finally:
-        plugin.is_in_case, plugin.uncalled = False, None
         quiet.release()
 
 
-@dataclasses.dataclass(frozen=True)
-class Aftermath:
-    """What a worker has to tell the main process's fixtures, once its own are torn down."""
-
-    changes: dict[FixtureId, Any]
-    overruled: set[FixtureId]
-    lost: set[FixtureId]
-    properties: Sequence[tuple[str, object]]
-
-
-@contextlib.contextmanager
-def _lending(variables: dict[str, str]) -> Iterator[None]:
-    """Sets variables for a while, since the fixture that removed them expects to find them."""
-    lent = {name: value for name, value in variables.items() if name not in os.environ}
-    os.environ.update(lent)
-    try:
-        yield
-    finally:
-        for name, _ in lent.items() & os.environ.items():
-            del os.environ[name]
-
-
-def _phases(
-    quiet: _pytest_items.QuietItem,
-    run: CaseRun,
-    plugin: _WorkerPlugin,
-    orders: FixtureOrders,
-    told: Sequence[Outcome],
-) -> None:
-    with _lending(orders.removed_variables):
-        is_set_up = quiet.set_up()
-    if is_set_up and not plugin.fixtures.has_own_folder:
-        os.chdir(orders.folder)
-    plugin.uncalled = quiet if is_set_up else None
-    depth = _worker.pause(Reply())
-    if depth is None:
-        if plugin.uncalled:
+def _phases(quiet: _pytest_items.QuietItem, run: CaseRun, told: Sequence[Outcome]) -> None:
+    is_set_up = quiet.set_up()
+    if not _end_step(_in_ranks.glimpses(quiet.item)).skips_step:
+        if is_set_up:
             quiet.call()
-        else:  # It skipped in its set-up, or was called early.
+        else:  # It skipped in its set-up, and its peers must not wait for it.
             _worker.notify(*told)
-        depth = _worker.pause(Reply(value=_payload.pack(run.recorded)))
-    quiet.tear_down(quiet.item.listchain()[depth - 1] if depth else None)
+    _end_step(run.recorded)
+    quiet.tear_down(quiet.item.parent)
+
+
+def _end_step(value: object) -> Proceed:
+    with _turns.waiting():
+        _worker.reply(Reply(value=_payload.pack(value)))
+        return _worker.wait_to_proceed()
 
 
 def _tell_body_end(item: pytest.Item, run: CaseRun, error: BaseException | None) -> None:
     outcome = _unittest_worker.body_outcome(run, error)
     if error and outcome.is_problem and (xfail := _pytest_internals.xfail_for(item, error)):
         outcome = outcome._replace(kind="xfail", xfail=xfail)
-    _unittest_worker.end_body(outcome)
+    _member.end_body(outcome)

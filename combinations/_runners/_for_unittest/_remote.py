@@ -6,39 +6,53 @@ every result class works as it does for any other test.
 
 import ast
 import contextlib
+import functools
 import os
 import sys
 import unittest
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 from combinations._run import _outcome
 from combinations._run._case import CaseRun
+from combinations._run._outcome import Outcome
 from combinations._runners import _plain_data, _sent_case, _variants
 from combinations._runners._for_unittest import _unittest_worker
 from combinations._workers._cases import _pool, _remote_run
 from combinations._workers._cases._cluster import Host
-from combinations._workers._cases._verdict import Verdict, Verdicts
+from combinations._workers._processes._messages import Reply
+from combinations._workers._processes._process import Process
 from combinations._workers._processes._supervisor import WorkerResult
 
 __tracebackhide__ = True
 
-HOST = Host(_unittest_worker.leave_scopes)
+
+class _UnittestHost(Host):
+    leave_scopes = staticmethod(_unittest_worker.leave_scopes)
+
+    def loop_for(self, worker: Process) -> Callable[[], Reply | None]:
+        return _unittest_worker.serve
 
 
-def play_subtests(verdicts: Verdicts, subtest: Callable[..., Any] | None) -> Verdict:
-    """Enters `subtest` for each of the workers' subTests, and returns the verdict on the rest."""
+HOST = _UnittestHost()
+
+
+def play_subtests(
+    outcomes: Sequence[Outcome],
+    subtest: Callable[..., contextlib.AbstractContextManager[object]] | None,
+) -> Outcome:
+    """Enters `subtest` for each of the workers' subTests, and returns the outcome of the rest."""
+    whole, *parts = outcomes
     if subtest is None:
-        parts = [verdicts.whole, *(verdict for _, verdict in verdicts.subtests)]
-        return next((verdict for verdict in parts if verdict.is_problem), verdicts.whole)
-    for described, verdict in verdicts.subtests:
-        params = {name: _stand_in(text) for name, text in described.params}
-        with subtest(*described.message, **params):
-            verdict.deliver()
-    return verdicts.whole
+        return next((each for each in outcomes if each.is_problem), whole)
+    for part in parts:
+        assert part.subtest is not None
+        params = {name: _stand_in(text) for name, text in part.subtest.params}
+        with subtest(*part.subtest.message, **params):
+            _outcome.deliver(part)
+    return whole
 
 
-def _stand_in(text: str) -> Any:
+def _stand_in(text: str) -> object:
     """Returns what stands for a subTest's parameter, given its repr."""
     if "pytest_subtests" not in sys.modules or "PYTEST_XDIST_WORKER" not in os.environ:
         return _outcome.Shown(text)
@@ -49,7 +63,7 @@ def _stand_in(text: str) -> Any:
     return text
 
 
-def run_method(run: CaseRun, arguments: Mapping[str, Any]) -> Verdict:
+def run_method(run: CaseRun, arguments: Mapping[str, object]) -> Outcome:
     """Runs a method that pytest did not call. Each worker runs it as unittest would."""
     name = run.case.test.name
     if run.owner is None:
@@ -72,15 +86,15 @@ def run_method(run: CaseRun, arguments: Mapping[str, Any]) -> Verdict:
         results += remote.finish()
         if not _remote_run.lost_a_port(results):
             break
-    return play_subtests(remote.verdicts(results), run.instance.subTest if is_test_case else None)
+    return play_subtests(remote.merge(results), run.instance.subTest if is_test_case else None)
 
 
 def leave_scopes(depth: int) -> None:
-    _pool.current().leave_scopes(None, depth)
+    _pool.current().leave_scopes(HOST, depth)
 
 
 def _attempt(
-    remote: _remote_run.RemoteRun, run: CaseRun, owner: type, arguments: Mapping[str, Any]
+    remote: _remote_run.RemoteRun, run: CaseRun, owner: type, arguments: Mapping[str, object]
 ) -> list[WorkerResult]:
     with remote.closing_on_error():
         results = remote.join()
@@ -91,5 +105,6 @@ def _attempt(
         if not _remote_run.are_clean(results):
             return results
         remote.cluster.scope = scope
-        sent = _sent_case.of(run, lambda: _variants.listed_on(owner, run.case.test.name))
+        listed = functools.partial(_variants.listed_on, owner, run.case.test.name)
+        sent = _sent_case.of(run, listed, remote.cluster.received)
         return remote.call(_unittest_worker.run_case, owner, run.case.name, sent, arguments)

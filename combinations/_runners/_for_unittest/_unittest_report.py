@@ -71,7 +71,7 @@ class Results:
 
     def _lines_for_passes(self) -> list[str]:
         notes = _summary.note_lines(STATE.take_notes())
-        if not (self.cases or notes) or _launcher.is_silent():
+        if not (self.cases or notes) or _launcher.is_follower():
             return []
         facts = [each.facts for each in self.cases if each.facts]
         passes: list[OutcomeName] = ["passed"]

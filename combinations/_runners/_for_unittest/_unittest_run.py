@@ -8,20 +8,21 @@ import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from time import perf_counter  # Bound now, since tests mock the clock.
-from typing import Any
-
-from absl import flags
+from typing import TYPE_CHECKING, Any
 
 from combinations import _options
 from combinations._adapters import _launcher, _task
 from combinations._report import _record
 from combinations._report._record import OutcomeName
-from combinations._run import _preflight, _stacks
+from combinations._run import _stacks
 from combinations._run._case import Case, CaseRun
 from combinations._run._state import STATE
 from combinations._runners import _ending
 from combinations._runners._for_unittest import _unittest_selection
 from combinations._runners._for_unittest._unittest_report import CaseResult, Results
+
+if TYPE_CHECKING:
+    from combinations._runners._for_unittest._launched_unittest import LaunchedRun
 
 # The attribute under which a result keeps its Listener.
 LISTENER = "_combinations_listener"
@@ -50,7 +51,7 @@ def _listen_to_new_runs() -> None:
     unittest.TestResult.startTestRun = start_test_run  # type: ignore[method-assign,assignment]
 
 
-def listener_of(result: Any) -> "Listener | None":
+def listener_of(result: object) -> "Listener | None":
     """Returns None in a worker, whose verdict the main process plays back, and under pytest."""
     if not isinstance(result, unittest.TestResult) or _task.current() is not None:
         return None
@@ -79,11 +80,9 @@ class Listener:
     def __init__(self, result: unittest.TestResult) -> None:
         self._result = result
         self._tests = _unittest_selection.LoadedTests()
-        self._bare_entry: Any = None
-        self._bare_owner: type | None = None
         self._running: dict[int, CaseResult] = {}  # By the id of the TestCase.
         self._lines: list[str] = []
-        self.ranks: Any = None  # Those of a launcher, if one started this process.
+        self._rank: LaunchedRun | None = None
         vars(result)[LISTENER] = self
         try:
             self._read_options()
@@ -107,45 +106,30 @@ class Listener:
             # Slow, and seldom needed.
             from combinations._runners._for_unittest import _launched_unittest
 
-            self.ranks = _launched_unittest.LaunchedRun(
+            self._rank = _launched_unittest.LaunchedRun(
                 self._result, lambda error: _RunOutcome(error, "ranks").run(self._result)
             )
 
-    def start(self, called: Case, test: unittest.TestCase, method: Any) -> CaseRun | None:
+    def start(self, called: Case, test: unittest.TestCase) -> CaseRun | None:
         """Returns the run, or None if the case is not selected. `stop` must follow the run."""
         case = self._tests.case_to_run(called)
         if case is None:
             return None
         owner = type(test)
         run = CaseRun(case, owner, test)
-        if case.test.plain and "patchings" not in method.__dict__:
-            # Neighbouring cases that have no marks share their entry, and so their answer.
-            is_known = case.entry is self._bare_entry and owner is self._bare_owner
-            if is_known or self._is_bare(run):
-                self._bare_entry, self._bare_owner = case.entry, owner
-                run.is_prepared = run.is_bare = True
         self._running[id(test)] = CaseResult(case, owner, perf_counter())
         return run
-
-    def _is_bare(self, run: CaseRun) -> bool:
-        """Returns whether a case that is only values needs nothing but a call of its body."""
-        return (
-            getattr(run.case.entry, "between", True) is None
-            and not (run.watchers or self.ranks)
-            and flags.FLAGS.is_parsed()
-            and not _preflight.program_kind()
-        )
 
     def stop(self, run: CaseRun) -> None:
         ended = self._running.pop(id(run.instance))
         if ended.has_passed or ended.events:  # With neither, it was interrupted.
-            has_more = not run.is_bare and (
-                run.rerun_variables or run.compared or run.modules or run.own_reference
-            )
+            has_more = run.rerun_variables or run.compared or run.modules or run.own_reference
             if run.backend_name or has_more:
                 ended.facts = _ending.facts_of(run)
             ended.seconds = perf_counter() - ended.started
             self._results.cases.append(ended)
+        if self._rank:
+            self._rank.after_case()
 
     def _listen(self) -> None:
         result = self._result
@@ -158,7 +142,7 @@ class Listener:
 
         def on_stop() -> None:
             try:
-                with self.ranks.ending() if self.ranks else nullcontext():
+                with self._rank.ending() if self._rank else nullcontext():
                     self._finish()
             finally:
                 stop()

@@ -2,7 +2,6 @@
 
 import types
 from collections.abc import Mapping
-from typing import Any
 
 from combinations._run import _outcome, _unittest_internals
 from combinations._run._case import CaseRun
@@ -13,31 +12,26 @@ from combinations._runners._for_unittest import _unittest_host
 from combinations._runners._sent_case import SentCase
 from combinations._workers._cases import _member
 from combinations._workers._processes import _payload, _worker
-from combinations._workers._processes._messages import Notice, Reply
+from combinations._workers._processes._messages import Reply
 
 _scopes = _unittest_host.Scopes()
 _NOTHING = _payload.pack(None)
 
 
 def set_up_scopes(module: types.ModuleType, owner: type) -> Reply:
-    _member.begin_round()
     _member.use_own_temp_folder()
     _member.guard_debugger()
     _member.note_wider_scope()
-    return _reply_to(_scopes.enter, module, owner)
+    return _member.reply_to(_scopes.enter, module, owner)
 
 
 def leave_scopes(depth: int) -> Reply:
-    _member.begin_round()
-    return _reply_to(_scopes.leave, depth)
+    return _member.reply_to(_scopes.leave, depth)
 
 
-def _reply_to(function: Any, *args: Any) -> Reply:
-    try:
-        function(*args)
-    except BaseException as error:
-        return Reply((_member.with_blame(_outcome.of_exception(error), error),))
-    return Reply()
+def serve() -> Reply:
+    _worker.serve()
+    return leave_scopes(0)
 
 
 def body_outcome(run: CaseRun, error: BaseException | None) -> Outcome:
@@ -55,23 +49,10 @@ def body_outcome(run: CaseRun, error: BaseException | None) -> Outcome:
 def _tell_body_end(run: CaseRun, error: BaseException | None) -> None:
     # After a pass with nothing to tear down, the reply is about to say as much.
     if error is not None or _unittest_internals.has_teardown(run.instance):
-        end_body(body_outcome(run, error))
+        _member.end_body(body_outcome(run, error))
 
 
-def end_body(outcome: Outcome) -> None:
-    """Tells the parent how a body ended. If that was early, waits until the peers' have ended.
-
-    Otherwise a collective in `tearDown` would meet one that a peer makes in its body.
-    """
-    if outcome.ends_test:
-        _member.stop_waiting()
-    _worker.tell(Notice(body_ended=outcome))
-    if outcome.ends_test:
-        _member.hold()
-
-
-def run_case(owner: type, name: str, sent: SentCase, arguments: Mapping[str, Any]) -> Reply:
-    _member.begin_round()
+def run_case(owner: type, name: str, sent: SentCase, arguments: Mapping[str, object]) -> Reply:
     _member.use_own_temp_folder()
     carrier = _variants.named(owner, name)
     if carrier is None:

@@ -5,40 +5,50 @@ import dataclasses
 import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from combinations import _options
 from combinations._adapters._task import Task
-from combinations._run import _timeout
-from combinations._run._preflight import Placement
+from combinations._run import _run_seeds, _timeout, _turns
+from combinations._run._placement import Placement
 from combinations._run._state import STATE
-from combinations._workers._cases import _member, _seeds, _verdict
-from combinations._workers._processes import _context, _group, _payload, _process, _supervisor
-from combinations._workers._processes._messages import Request
-from combinations._workers._processes._supervisor import Limit, Rules, WorkerResult
+from combinations._workers._cases import _machines, _member, _verdict
+from combinations._workers._processes import (
+    _context,
+    _group,
+    _process,
+    _supervisor,
+    _worker,
+)
+from combinations._workers._processes._messages import Proceed, Reply, Stop
+from combinations._workers._processes._supervisor import Limit, Rules, Supervisor, WorkerResult
 
 # For the server to import a framework. It does not count against a case's timeout.
 _SERVER_SECONDS = 300.0
 _EXIT_SECONDS = 2.0
 
 
-@dataclasses.dataclass(frozen=True)
 class Host:
-    """The test runner that workers run their cases in.
+    """The test runner that workers run their cases in. This one has no fixtures.
 
     Attributes:
-        leave_scopes: Called in each worker with a depth, to tear down its fixtures below that.
-        session: Tells apart two sessions of one runner in this process.
-        preload: Modules that each worker will import, besides that of `leave_scopes`.
-        real_terminal: Returns a context in which descriptors 0 to 2 are not captured.
+        preload: Modules that each worker will import.
+        has_session: Whether its workers end with their outermost scope.
     """
 
-    leave_scopes: Callable[[int], Any]
-    session: Hashable = None
-    preload: Sequence[str] = dataclasses.field(default=(), compare=False)
-    real_terminal: Callable[[], contextlib.AbstractContextManager[Any]] = dataclasses.field(
-        default=contextlib.nullcontext, compare=False
-    )
+    preload: Sequence[str] = ()
+    has_session = False
+
+    def loop_for(self, worker: _process.Process) -> Callable[[], Reply | None]:
+        """Returns what that worker is to run: `_worker.serve`, and the teardown of all scopes."""
+        return _worker.serve
+
+    @staticmethod
+    def leave_scopes(depth: int) -> Reply | None:
+        """In a worker: tears down the fixtures of all but its first `depth` scopes."""
+
+    def real_terminal(self) -> contextlib.AbstractContextManager[object]:
+        """Returns a context in which descriptors 0 to 2 are not captured."""
+        return contextlib.nullcontext()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +58,11 @@ class Key:
     placement: Placement
     host: Host
     fresh: bool = dataclasses.field(default_factory=_options.FRESH.value)
+    preload: tuple[str, ...] = dataclasses.field(default_factory=_options.PRELOAD.value)
+    open_ports: bool = dataclasses.field(default_factory=_options.OPEN_PORTS.value)
     debug: int | None = dataclasses.field(default_factory=_options.DEBUG.value)
     given_seed: str | None = dataclasses.field(
-        default_factory=lambda: os.environ.get(_seeds.VARIABLE)
+        default_factory=lambda: os.environ.get(_run_seeds.VARIABLE)
     )
 
 
@@ -65,9 +77,11 @@ class Cluster:
         key: What they serve.
         seed: Rank 0's seed when it started.
         scope: The nested scopes, such as a module and a class, whose fixtures they hold.
+        received: What they have been sent once, to keep for many cases.
         has_joined: Whether they have formed their cluster.
         is_sound: False once one was lost or stopped, or they may be out of step.
         workers: The workers that are left.
+        board: Where they take turns, if they can.
     """
 
     def __init__(self, key: Key, seed: int) -> None:
@@ -77,34 +91,37 @@ class Cluster:
                 f"The debug option is {key.debug}, and this case's ranks end at "
                 f"{shape.worker_count - 1}. Give one of them, or select another case."
             )
+        if key.debug and placement.is_launched:
+            raise ValueError("Under a launcher only rank 0 has the terminal. Set debug to 0.")
         self.key, self.seed = key, seed
         self.scope: tuple[Hashable, ...] = ()
+        self.received: set[Hashable] = set()
         self.has_joined, self.is_sound = False, True
         self.debugged: _process.Process | None = None
-        spec = _group.loopback_spec(shape.jobs)
-        preload = [*key.host.preload, key.host.leave_scopes.__module__, "numpy.random"]
-        self.group = _group.Group(placement.backend_name, preload)
-        chief_alone = bool(placement.topology and placement.topology.kind == "parameter_server")
-        parties = 1 if chief_alone else sum(shape.jobs.values())
+        machines = _machines.of(placement)
+        preload = [*key.host.preload, _member.__name__, "numpy.random"]
+        self.group = _group.Group(placement.backend_name, preload, machines.source)
+        self.board: _turns.Board | None = None
         try:
-            for job, size in shape.jobs.items():
-                for index in range(size):
-                    self._start(Task(job, index, spec, self.group.folder, parties))
+            if placement.takes_turns:
+                self.board = _turns.Board(self.group.folder, shape.worker_count)
+            for task, variables in machines.tasks(placement, self.group.folder):
+                self._start(task, variables)
         except BaseException:
             self.group.close()
             raise
         self.workers = list(self.group.processes)
-        self.testers = self.workers[:1] if chief_alone else list(self.workers)
+        self.testers = [worker for worker in self.workers if not worker.task.only_serves]
+        self._supervisor: Supervisor | None = None
         self._has_lost_one = self._has_unwound_one = False
 
-    def _start(self, task: Task) -> None:
-        placement, seed = self.key.placement, self.seed + len(self.group.processes)
-        gpus = {} if placement.cluster.share_gpu else _group.own_gpus(task, placement.backend_name)
+    def _start(self, task: Task, variables: dict[str, str]) -> None:
+        seed = self.seed + len(self.group.processes)
         if _verdict.runs_test(task) and task.rank == self.key.debug:
             with self.key.host.real_terminal():
-                self.debugged = self.group.start(task, gpus, seed=seed, terminal=(0, 1, 2))
+                self.debugged = self.group.start(task, variables, seed=seed, terminal=(0, 1, 2))
         else:
-            self.group.start(task, gpus, seed=seed)
+            self.group.start(task, variables, seed=seed)
 
     def wait_for_start(self) -> None:
         started = self.workers
@@ -113,40 +130,63 @@ class Cluster:
         )
 
     def join(self, state: _context.ParentState, rules: Rules) -> list[WorkerResult]:
-        call = _payload.pack((_member.join, (self.key.placement, self.seed)))
-        request = Request(call, state.without_test_objects())
-        results = self._ask(dict.fromkeys(self.workers, request), rules)
+        """Has the workers form their cluster, and start their loops."""
+        state = state.without_test_objects()
+        for worker in self.workers:
+            loop = (self.key.host if worker in self.testers else Host()).loop_for(worker)
+            arguments = (self.key.placement, self.seed, loop)
+            worker.send(_group.request(_member.run, *arguments, context=state))
+        results = self._supervise(rules)
         self.has_joined = all(result.is_clean for result in results)
+        self._drop({result.task.label for result in results if not result.is_clean})
         return results
 
     def ask(
-        self, rules: Rules, state: _context.ParentState | None, function: Any, *args: Any
+        self,
+        rules: Rules,
+        state: _context.ParentState | None,
+        function: Callable[..., object],
+        *args: object,
     ) -> list[WorkerResult]:
         """Calls `function` in the workers that run tests. The rest just take on the state."""
-        requests = dict.fromkeys(self.workers, Request(_payload.pack((function, args)), state))
-        if others := [worker for worker in self.workers if worker not in self.testers]:
-            idle = dataclasses.replace(_group.request(_member.stand_by), context=state)
-            requests.update(dict.fromkeys(others, idle))
-        return self._ask(requests, rules)
+        request = _group.request(function, *args, context=state)
+        for worker in self.workers:
+            is_tester = worker in self.testers
+            worker.send(request if is_tester else _group.request(_member.stand_by, context=state))
+        return self._supervise(rules._replace(must_live=True))
 
-    def _ask(self, requests: dict[_process.Process, Request], rules: Rules) -> list[WorkerResult]:
-        limit = rules.limit
-        if self._has_lost_one and rules.is_teardown:  # They may wait for it where no one can see.
+    def next_step(self, rules: Rules, go: Proceed) -> list[WorkerResult]:
+        """Has the workers take the next step of what they were last asked."""
+        return self._supervise(rules._replace(must_live=True), go)
+
+    def _supervise(self, rules: Rules, go: Proceed | None = None) -> list[WorkerResult]:
+        is_after_loss = self._has_lost_one and rules.is_teardown
+        if is_after_loss and not any(worker.must_tear_down for worker in self.workers):
+            # They may wait for it where no one can see.
             limit = Limit(_supervisor.TEAR_DOWN_SECONDS, "the limit for a teardown after a failure")
-        rules = rules._replace(limit=limit, debugged=self.debugged, must_live=True)
+            rules = rules._replace(limit=limit)
+        rules = rules._replace(debugged=self.debugged)
         try:
-            results = _supervisor.ask(requests, rules)
+            if go is not None and self._supervisor:
+                self._supervisor.next_step(self.workers, self.testers, go, rules)
+            else:
+                self.group.services.clear()  # Whatever the last test did to them.
+                self._supervisor = Supervisor(self.workers, rules)
+            results = self._supervisor.wait()
         except BaseException:  # Ctrl-C, or another plugin's timeout.
             self.close()
             raise
-        lost = {result.task.label for result in results if result.fate != "answered"}
-        if self._has_lost_one and rules.is_teardown:
+        self._drop({result.task.label for result in results if result.fate != "answered"})
+        if is_after_loss:
             results = [_blaming_the_lost(each, self._has_unwound_one) for each in results]
-        self._has_unwound_one |= any(result.was_unwound for result in results)
-        if lost or self._has_unwound_one:
-            self.is_sound, self._has_lost_one = False, True
-            self.workers = [worker for worker in self.workers if worker.task.label not in lost]
+        if any(result.was_unwound for result in results):
+            self.is_sound, self._has_lost_one, self._has_unwound_one = False, True, True
         return results
+
+    def _drop(self, labels: set[str]) -> None:
+        if labels:
+            self.is_sound, self._has_lost_one = False, True
+            self.workers = [worker for worker in self.workers if worker.task.label not in labels]
 
     def forget_output(self) -> None:
         for worker in self.workers:
@@ -156,46 +196,53 @@ class Cluster:
         """Returns a failure for each worker that has died while it had nothing to do."""
         _process.pump(self.workers, 0)
         dead = [worker for worker in self.workers if worker.has_ended]
-        if dead:
-            self.is_sound, self._has_lost_one = False, True
-            self.workers = [worker for worker in self.workers if worker not in dead]
-        if self.scope and any(worker.lost_its_server for worker in dead):
+        self._drop({worker.task.label for worker in dead})
+        if self.scope and any(worker.loss for worker in dead):
             STATE.note("Idle workers were lost with their server, so their teardown did not run.")
-        dead = [worker for worker in dead if not worker.lost_its_server]  # No test is to blame.
+        dead = [worker for worker in dead if not worker.loss]  # No test is to blame.
         return [
             WorkerResult(w.task, "died", (), f"{w.describe_exit()} between cases", "", w.output())
             for w in dead
         ]
 
+    def tear_down(self, function: Callable[..., object], *args: object) -> list[WorkerResult]:
+        """Has idle workers call a function that tears fixtures down."""
+        results = self.losses()
+        if self.is_sound:
+            self.forget_output()
+            results += self.ask(Rules(default_limit(), is_teardown=True), None, function, *args)
+        self.is_sound &= all(result.is_clean for result in results)
+        return results
+
     def leave_scopes(self, depth: int) -> list[WorkerResult]:
         """Has the workers tear down the fixtures of all but their first `depth` scopes."""
-        results = self.losses()
-        if len(self.scope) > depth and self.workers:
-            depth = depth if self.is_sound else 0
-            self.scope = self.scope[:depth]
-            self.forget_output()
-            rules = Rules(default_limit(), is_teardown=True)
-            results += self.ask(rules, None, self.key.host.leave_scopes, depth)
-        self.is_sound &= all(result.is_clean for result in results)
+        if len(self.scope) <= depth:
+            return self.losses()
+        results = self.tear_down(self.key.host.leave_scopes, depth)
+        self.scope = self.scope[:depth]
         return results
 
     def retire(self) -> list[WorkerResult]:
         """Lets the workers tear down their fixtures and exit, then ends them."""
         try:
-            results = self.leave_scopes(0)
+            lost = self.losses()
+            self.forget_output()
+            for worker in self.workers:
+                worker.send(Stop())
+            results = self._supervise(Rules(default_limit(), is_teardown=True))
             if not self._has_lost_one:
-                goodbye = dataclasses.replace(_group.request(_member.stand_by), last=True)
-                for worker in self.workers:
-                    worker.send(goodbye)
                 left = self.workers
                 _process.wait_until(left, lambda: all(w.has_ended for w in left), _EXIT_SECONDS)
-            return results
+            return [*lost, *results]
         finally:
             self.close()
 
     def close(self) -> None:
         self.is_sound, self.workers, self.scope = False, [], ()
         self.group.close()
+        if self.board:
+            self.board.close()
+            self.board = None
 
 
 def _blaming_the_lost(result: WorkerResult, may_hide_a_check: bool) -> WorkerResult:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from combinations._matrix import _words
 from combinations._run import _outcome
-from combinations._workers._processes import _worker
+from combinations._workers._processes import _parent
 from combinations._workers._processes._messages import Forwarded, Notice
 
 _RECORD_FIELDS = ("name", "levelno", "levelname", "pathname", "filename", "module", "lineno")
@@ -75,7 +75,7 @@ class ErrorEvent:
 
 def send(event: Forwarded) -> None:
     if is_on:
-        _worker.tell(Notice(event=event))
+        _parent.send(Notice(event=event))
 
 
 class _Handler(logging.Handler):

@@ -4,21 +4,21 @@ import contextlib
 import os
 import socket
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 from absl import flags
 
 from combinations import _options
-from combinations._adapters import _registry, _task
-from combinations._adapters._protocol import Backend, Clusters, Launchers, part_of
+from combinations._adapters import _keras, _registry, _task
+from combinations._adapters._protocol import Backend, Clusters, part_of
+from combinations._run import _outcome, _turns
 from combinations._run._case import Case, CaseRun, Watcher
 from combinations._run._outcome import Outcome
-from combinations._run._preflight import Placement
-from combinations._workers._cases import _forwarding, _seeds, _unwinding
-from combinations._workers._deadlock import _probe
-from combinations._workers._processes import _barrier, _context, _worker
-from combinations._workers._processes._messages import Reply
+from combinations._run._placement import Placement
+from combinations._run._state import STATE
+from combinations._workers._cases import _forwarding, _nodes, _seeds, _unwinding
+from combinations._workers._processes import _barrier, _context, _parent, _worker
+from combinations._workers._processes._messages import Notice, Reply
 
 # PyTorch's words, when a teardown's collective meets the one that a peer was stopped in.
 OUT_OF_STEP = "Detected mismatch between collectives"
@@ -33,15 +33,23 @@ class _Member(Watcher):
         self.clusters = part_of(self.backend, Clusters) if self.backend else Clusters()
         self.seeds: _seeds.WorkerSeeds | None = None
         self.has_lost_a_peer = False
-        launchers = part_of(self.backend, Launchers) if self.backend else Launchers()
-        self.unwinder = _unwinding.Unwinder(launchers.interrupt)
+        self.unwinder = _unwinding.Unwinder(self.clusters.interrupt)
+        takes_turns = placement.takes_turns and own.task_type != "ps"
+        self._board = _turns.Board(own.folder, own.worker_count) if takes_turns else None
+        self._node = None
+        if own.node and not own.is_launched:
+            self._node = _nodes.ImitatedNode(own, own.node)
 
     @contextlib.contextmanager
     def around_case(self, run: CaseRun) -> Iterator[None]:
         assert self.seeds is not None
+        if self._node:
+            self._node.renew_temp_folder()
         _forwarding.turn_on()
         try:
-            with self.seeds.for_case(run.seed + self.task.rank):
+            with self.seeds.for_case(run.seed + self.task.rank), contextlib.ExitStack() as exits:
+                if self._board and run.schedule:
+                    exits.enter_context(_turns.in_case(self._board, self.task.rank, run.schedule))
                 yield
         finally:
             _forwarding.turn_off()
@@ -51,29 +59,34 @@ class _Member(Watcher):
 _member: _Member
 
 
-def join(placement: Placement, seed: int) -> None:
-    """Makes this process one task of a cluster. It seeds itself with `seed` plus its rank."""
+def run(placement: Placement, seed: int, loop: Callable[[], Reply | None]) -> Reply | None:
+    """A worker's program: it joins its cluster, seeded with `seed` plus its rank, and serves."""
     global _member
     own = _task.current()
     assert own is not None
     _claim_port(own)
     before = dict(os.environ)
-    placement.prepare_worker()
+    STATE.launched_count = placement.launched_count
+    if placement.keras:
+        _keras.load_on(placement.keras)
     _member = _Member(placement, own)
     if placement.topology:
         _member.clusters.join_cluster(placement.topology, placement.simulated, own)
     _context.own_variables.update(os.environ.items() - before.items())
     _member.seeds = _seeds.WorkerSeeds(_member.backend, seed + own.rank)
-    _probe.on_unwind[:] = [_member.unwinder.start]
+    _parent.on_unwind.append(_member.unwinder.start)
     _forwarding.install()
     guard_debugger()
+    return loop()
 
 
 def _claim_port(own: _task.Task) -> None:
     port = int(own.cluster_spec[own.task_type][own.task_id].rpartition(":")[2])
     with socket.socket() as probe:
+        # The connections of a launcher's meeting may still have the port that it gave rank 0.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, own.is_launched)
         try:
-            probe.bind(("127.0.0.1", port))
+            probe.bind(("" if own.is_launched else own.host, port))
         except OSError as error:
             raise _task.PortTakenError(f"Port {port} was taken: {error}") from None
 
@@ -82,7 +95,7 @@ def has_terminal() -> bool:
     return _options.DEBUG.value() == _member.task.rank and _member.task.task_type != "ps"
 
 
-def _break_without_terminal(*args: Any, **kwargs: Any) -> None:
+def _break_without_terminal(*args: object, **kwargs: object) -> None:
     if _options.DEBUG.value() is None:  # Otherwise another rank stops here, and this one goes on.
         rank, option = _member.task.rank, _options.DEBUG
         raise RuntimeError(
@@ -105,11 +118,6 @@ def stand_by() -> None:
     """What a task that runs no test does for each request: it only takes on the context."""
 
 
-def begin_round() -> None:
-    """Called in every worker at the start of each set-up, test and teardown."""
-    _barrier.begin_round()
-
-
 def note_wider_scope() -> None:
     """Says that code outside a case is running, which may seed a generator."""
     assert _member.seeds is not None
@@ -120,34 +128,33 @@ def use_own_temp_folder() -> None:
     """Keeps `create_tempdir` in one worker from removing another's folder of the same name."""
     own = _member.task
     if "test_tmpdir" in flags.FLAGS:
-        flag: Any = flags.FLAGS["test_tmpdir"]
-        flag.value = os.path.join(own.folder if flag.using_default_value else flag.value, own.label)
+        flag = flags.FLAGS["test_tmpdir"]
+        flag.value = os.path.join(
+            own.folder if flag.using_default_value else str(flag.value), own.label
+        )
         if not os.path.isdir(flag.value):
             os.makedirs(flag.value, exist_ok=True)
 
 
-def own_path(name: str) -> str:
-    """Returns a path that no other worker has, in a folder that goes when the cluster does."""
-    return os.path.join(_member.task.folder, f"{name}-{_member.task.label}")
-
-
-def new_run(case: Case, owner: type | None, seed: int, is_extra: bool) -> CaseRun:
+def new_run(case: Case, owner: type | None, schedule: _turns.Schedule, is_extra: bool) -> CaseRun:
     """Returns a run of a case that the main process has admitted and sent here."""
     run, placement = CaseRun(case, owner), _member.placement
-    run.is_extra, run.is_prepared, run.member, run.seed = is_extra, True, _member, seed
+    run.is_extra, run.is_prepared, run.member = is_extra, True, _member
+    run.seed, run.schedule = schedule.seed, schedule
     run.backend_name, run.simulated = placement.backend_name, placement.simulated
     return run
 
 
-def stop_waiting() -> None:
-    """Called when a body has ended early. If it was unwound at the barrier, it has left that."""
-    _member.unwinder.is_due = False
-    _barrier.Barrier(_member.task.folder, _member.task.barrier_parties)._stop_waiting()
+def end_body(outcome: Outcome) -> None:
+    """Tells the parent how a body ended. If that was early, waits until the peers' have ended.
 
-
-def hold() -> None:
-    """Returns once every peer has ended its test's body, or has been stopped in it."""
-    _member.has_lost_a_peer = _worker.pause(Reply(is_held=True))
+    Otherwise a collective in `tearDown` would meet one that a peer makes in its body.
+    """
+    _member.unwinder.is_due &= not outcome.ends_test
+    _parent.send(Notice(body_ended=outcome, is_held=outcome.ends_test))
+    if outcome.ends_test:
+        _turns.pause(())
+        _member.has_lost_a_peer = _worker.wait_to_proceed().has_lost_a_peer
 
 
 def unwind_with(skip_type: type[BaseException]) -> None:
@@ -169,9 +176,17 @@ def with_blame(outcome: Outcome, error: BaseException | None) -> Outcome:
     return outcome
 
 
+def reply_to(function: Callable[..., None], *args: object) -> Reply:
+    """Calls a function that sets up or tears down a wider scope."""
+    try:
+        function(*args)
+    except BaseException as error:
+        return Reply((with_blame(_outcome.of_exception(error), error),))
+    return Reply()
+
+
 def leave_barrier(outcomes: Iterable[Outcome]) -> None:
     """After a pass, tells peers not to wait at the barrier. Else the parent gives the cause."""
     ended_early = any(each.is_problem or each.ends_test for each in outcomes)
     if not ended_early and not _member.placement.chief_decides:
-        own = _member.task
-        _barrier.Barrier(own.folder, own.barrier_parties)._leave(own.label)
+        _barrier.leave()

@@ -1,14 +1,15 @@
 """Keeps clusters of workers warm between cases."""
 
+import os
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable
 
 from combinations._adapters import _registry
 from combinations._adapters._protocol import Clusters, part_of
-from combinations._run._state import STATE
-from combinations._workers._cases import _seeds, _verdict
-from combinations._workers._cases._cluster import Cluster, Key
-from combinations._workers._processes import _group, _launch
+from combinations._run import _run_seeds
+from combinations._workers._cases import _verdict
+from combinations._workers._cases._cluster import Cluster, Host, Key
+from combinations._workers._processes import _group, _servers
 from combinations._workers._processes._supervisor import WorkerResult
 
 __tracebackhide__ = True
@@ -43,7 +44,7 @@ class Pool:
         size = sum(key.placement.cluster.jobs.values())
         while self.idle and (len(self.idle) >= MAX_CLUSTERS or not _group.has_room_for(size)):
             self._keep_trouble(self.idle.pop(0).retire())
-        return Cluster(key, _seeds.choose(None).cluster)
+        return Cluster(key, _run_seeds.choose(None).cluster)
 
     def give_back(self, cluster: Cluster) -> None:
         self.idle.append(cluster)
@@ -52,21 +53,20 @@ class Pool:
         if not all(result.is_clean for result in results):
             self._unreported += results
 
-    def leave_scopes(self, session: Hashable, depth: int) -> None:
-        """Has workers tear down all but their first `depth` scopes, and raises any trouble.
+    def leave_scopes(self, host: Host, depth: int) -> None:
+        """Has a host's workers tear down all but their first `depth` scopes, as `visit` does."""
+        is_over = host.has_session and depth == 0
+        self.visit(host, lambda each: each.retire() if is_over else each.leave_scopes(depth))
 
-        Args:
-            session: Which workers, as in `Host`. Those that host a session end with it, at depth 0.
-            depth: How many to keep.
-        """
-        is_over = session is not None and depth == 0
-        for cluster in [each for each in self.idle if each.key.host.session is session]:
+    def visit(self, host: Host, tear_down: Callable[[Cluster], list[WorkerResult]]) -> None:
+        """Calls `tear_down` with each of a host's clusters, and raises any trouble."""
+        for cluster in [each for each in self.idle if each.key.host is host]:
             place = self.idle.index(cluster)
             del self.idle[place]
-            self._keep_trouble(cluster.leave_scopes(depth))
-            if cluster.is_sound and not is_over:
+            self._keep_trouble(tear_down(cluster))
+            if cluster.is_sound:
                 self.idle.insert(place, cluster)
-            else:
+            elif cluster.workers:
                 self._keep_trouble(cluster.retire())
         self._raise_unreported()
 
@@ -88,12 +88,14 @@ def _is_reusable(key: Key) -> bool:
     return part_of(_registry.load(name), Clusters).reuses_own_clusters
 
 
+_pool = Pool()
+if os.name == "posix":  # A process that a test forks must leave its parent's workers alone.
+    os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]
+
+
 def current() -> Pool:
     """Returns this process's pool."""
-    if STATE.pool is None:
-        STATE.pool = Pool()
-    pool: Pool = STATE.pool
-    return pool
+    return _pool
 
 
 def _retire_at_exit() -> None:
@@ -103,4 +105,4 @@ def _retire_at_exit() -> None:
         print(f"A worker failed after the last case:\n{error}", file=sys.stderr)
 
 
-_launch.before_stopping.append(_retire_at_exit)
+_servers.before_stopping.append(_retire_at_exit)

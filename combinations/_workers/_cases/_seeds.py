@@ -6,47 +6,17 @@ seeded between cases, as at import or in `setUpClass`, is theirs from then on.
 
 import contextlib
 import dataclasses
-import os
 import random
-import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from combinations._adapters._protocol import Backend
 
-# "CLUSTER:CASE", or one number for both. The command that reruns a failure sets it.
-VARIABLE = "COMBINATIONS_SEED"
-
 _WORDS = 624
 # Code that draws more than these 2 million words between cases is taken to have seeded.
 _MAX_TWISTS = 3200
-
-
-class Seeds(NamedTuple):
-    """The seeds of rank 0 when it started and for one case. Each other rank adds its number."""
-
-    cluster: int
-    case: int
-
-    def __str__(self) -> str:
-        return f"{self.cluster}:{self.case}"
-
-
-def choose(cluster: int | None) -> Seeds:
-    """Returns the seeds of a case. `cluster` is the seed of its workers, if they have started."""
-    text = os.environ.get(VARIABLE, "").strip()
-    if not text:
-        drawn = int.from_bytes(os.urandom(4), "big") % 10**9  # `random` may have been seeded.
-        return Seeds(drawn if cluster is None else cluster, drawn)
-    given = re.fullmatch(r"(?:(\d{1,9}) *: *)?(\d{1,9})", text)
-    if given is None:
-        raise ValueError(
-            f"{VARIABLE} is {text!r}. Give what a failure's rerun command gives, or a whole "
-            "number below a billion."
-        )
-    return Seeds(int(given[1] or given[2]) if cluster is None else cluster, int(given[2]))
 
 
 @dataclasses.dataclass(eq=False, repr=False)

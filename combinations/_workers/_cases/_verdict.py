@@ -1,4 +1,4 @@
-"""Makes one verdict of the workers' results.
+"""Merges the workers' outcomes into one for the test, and one for each of its subTests.
 
 An error beats a failure, which beats an expected failure, which beats a skip, which beats a pass.
 """
@@ -6,14 +6,13 @@ An error beats a failure, which beats an expected failure, which beats a skip, w
 import collections
 import dataclasses
 import re
-import unittest
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from combinations._adapters._task import Task
 from combinations._matrix import _words
 from combinations._run import _outcome
-from combinations._run._outcome import Outcome, Status, SubTest
+from combinations._run._outcome import Outcome, SubTest
 from combinations._workers._processes._supervisor import WorkerResult
 
 __tracebackhide__ = True
@@ -24,37 +23,6 @@ _STOPPED = {
 }
 
 _Reported = tuple[Task, Outcome]
-
-
-class Verdict(NamedTuple):
-    """An outcome, and unless it is a pass, the exception that tells a runner so.
-
-    Attributes:
-        kind: The outcome.
-        exception: What to raise.
-        xfail: The reason and the strictness of the xfail mark that applied in a worker.
-        is_hang: Whether the workers did nothing worse than deadlock or time out.
-    """
-
-    kind: Status
-    exception: BaseException | None = None
-    xfail: tuple[str, bool] | None = None
-    is_hang: bool = False
-
-    @property
-    def is_problem(self) -> bool:
-        return self.kind in ("error", "failure")
-
-    def deliver(self) -> None:
-        if self.exception is not None:
-            raise self.exception
-
-
-class Verdicts(NamedTuple):
-    """The verdict on a test itself, and on each of its subTests."""
-
-    whole: Verdict
-    subtests: Sequence[tuple[SubTest, Verdict]] = ()
 
 
 def runs_test(task: Task) -> bool:
@@ -119,7 +87,9 @@ def _of_fate(result: WorkerResult) -> list[Outcome]:
     return []
 
 
-def _without_echoes(found: list[_Reported], results: Sequence[WorkerResult]) -> list[_Reported]:
+def _drop_secondary_errors(
+    found: list[_Reported], results: Sequence[WorkerResult]
+) -> list[_Reported]:
     """Drops errors that only came from another worker's leaving, if one did."""
     causes = {
         task.label
@@ -136,35 +106,28 @@ def _without_echoes(found: list[_Reported], results: Sequence[WorkerResult]) -> 
     return [(t, each) for t, each in found if not (each.caused_by_peer and causes - {t.label})]
 
 
-def _judge(found: Sequence[_Reported], results: Sequence[WorkerResult], ending: str) -> Verdict:
+def _worst(found: Sequence[_Reported], results: Sequence[WorkerResult], ending: str) -> Outcome:
+    """Returns the worst outcome. Its `trace` is the whole message, about all the workers."""
     outcomes = [each for _, each in found]
     if any(result.fate == "deadlocked" for result in results):
         outcomes.append(Outcome("failure"))
     first = min(outcomes, key=lambda e: _outcome.WORST_FIRST.index(e.kind), default=Outcome("pass"))
     if first.kind == "pass":
-        return Verdict("pass", xfail=next(filter(None, (each.xfail for each in outcomes)), None))
-    if first.kind == "skip":
-        return Verdict("skip", unittest.SkipTest(first.summary))
-    if first.kind == "xfail" and not first.xfail:  # The test called `pytest.xfail`.
-        import pytest
-
-        return Verdict("xfail", pytest.xfail.Exception(first.summary))
+        return first._replace(xfail=next(filter(None, (each.xfail for each in outcomes)), None))
     problems = [(task, each) for task, each in found if each.is_problem or each.kind == first.kind]
-    error = _outcome.rebuild(first, _message(problems, results, ending))
-    vars(error)[_outcome.FROM_WORKERS] = True
     if first.exit_code is not None:  # A 0 must not hide another worker's failure.
         codes = [each.exit_code for each in outcomes if each.is_problem]
-        vars(error)["returncode"] = max(1 if code is None else code for code in codes)
+        first = first._replace(exit_code=max(1 if code is None else code for code in codes))
     fates = {result.fate for result in results}
     raised = any(each.is_problem for result in results for each in result.outcomes)
     is_hang = bool(fates & {"timed out", "deadlocked"}) and "died" not in fates and not raised
-    return Verdict(first.kind, error, first.xfail, is_hang)
+    return first._replace(trace=_message(problems, results, ending), is_hang=is_hang)
 
 
-def of_results(results: Sequence[WorkerResult], ending: str = "") -> Verdicts:
-    """Returns the verdicts. `ending` closes the message of a failure."""
+def merge(results: Sequence[WorkerResult], ending: str = "") -> list[Outcome]:
+    """Returns the test's outcome, and then its subTests'. `ending` closes a failure's message."""
     found = [(r.task, each) for r in results for each in (*r.outcomes, *_of_fate(r))]
-    found = _without_echoes(found, results)
+    found = _drop_secondary_errors(found, results)
     # A subTest may recur, so the nth of one worker is matched with the nth of the others.
     seen: collections.Counter[tuple[str, SubTest]] = collections.Counter()
     parts = collections.defaultdict(list)
@@ -172,16 +135,15 @@ def of_results(results: Sequence[WorkerResult], ending: str = "") -> Verdicts:
         if each.subtest is not None:
             seen[task.label, each.subtest] += 1
             parts[each.subtest, seen[task.label, each.subtest]].append((task, each))
-    whole = _judge([(task, each) for task, each in found if each.subtest is None], results, ending)
+    whole = _worst([(task, each) for task, each in found if each.subtest is None], results, ending)
     # The workers' output is shown once, with the first failure.
     to_show = [] if whole.is_problem else [r for r in results if r.fate == "answered"]
-    subtests = []
-    for (subtest, _), part in parts.items():
-        verdict = _judge(part, to_show, ending)
-        subtests.append((subtest, verdict))
-        if verdict.is_problem:
+    merged = [whole]
+    for part in parts.values():
+        merged.append(_worst(part, to_show, ending))
+        if merged[-1].is_problem:
             to_show = []
-    return Verdicts(whole, subtests)
+    return merged
 
 
 def known_by_rank(results: Iterable[WorkerResult]) -> list[WorkerResult]:
@@ -193,6 +155,6 @@ def known_by_rank(results: Iterable[WorkerResult]) -> list[WorkerResult]:
 
 
 def raise_problems(results: Sequence[WorkerResult]) -> None:
-    whole = of_results(results).whole
+    whole = merge(results)[0]
     if whole.is_problem:
-        whole.deliver()
+        _outcome.deliver(whole)

@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from combinations._adapters._task import Task
 from combinations._run._clock import Clock
-from combinations._workers._deadlock import _message, _probe
+from combinations._workers._deadlock import _message
 from combinations._workers._deadlock._snapshot import Snapshot
 
 # Most cases are over before the first look, and so pay nothing.
@@ -21,10 +21,14 @@ _serials = itertools.count(1)
 
 class _Worker(Protocol):
     task: Task
-    pid: int | None
 
     @property
     def has_ended(self) -> bool: ...
+
+    @property
+    def probed(self) -> tuple[int, Snapshot | None]: ...
+
+    def probe(self, serial: int, has_finished: bool, seconds_left: float) -> None: ...
 
 
 W = TypeVar("W", bound=_Worker)
@@ -92,10 +96,7 @@ class Watch(Generic[W]):
         if self._serial is None or set(finished) != self._finished:
             self._ask(living, set(finished), now)
             return None
-        answers = {worker: _probe.answer(worker.task.folder, worker.pid or 0) for worker in living}
-        fresh = {
-            worker: each for worker, (serial, each) in answers.items() if serial == self._serial
-        }
+        fresh = {worker: worker.probed[1] for worker in living if worker.probed[0] == self._serial}
         still = {worker: each for worker, each in fresh.items() if each}
         if len(still) < len(fresh):
             self._start_over(now)
@@ -110,10 +111,7 @@ class Watch(Generic[W]):
     def _ask(self, living: list[W], finished: set[W], now: float) -> None:
         self._serial, self._finished = next(_serials), finished
         for worker in living:
-            request = (self._serial, worker in finished, self._deadline - now)
-            if not worker.pid or not _probe.ask(worker.task.folder, worker.pid, *request):
-                self._start_over(now)
-                return
+            worker.probe(self._serial, worker in finished, self._deadline - now)
 
     def _compare(self, still: dict[W, Snapshot], now: float) -> Deadlock[W] | None:
         progress = [(each, each in self._finished, still[each].progress) for each in still]

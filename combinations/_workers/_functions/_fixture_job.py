@@ -10,12 +10,12 @@ from typing import Any
 from combinations._adapters import _registry
 from combinations._adapters._protocol import Clusters, part_of
 from combinations._adapters._task import Task
-from combinations._run import _requirements, _timeout
+from combinations._run import _outcome, _requirements, _run_seeds, _timeout
 from combinations._run._clock import Clock
 from combinations._run._distribution import NamedDistribution
-from combinations._run._preflight import Placement
+from combinations._run._placement import Placement
 from combinations._run._state import STATE
-from combinations._workers._cases import _cluster, _member, _remote_run, _seeds, _verdict
+from combinations._workers._cases import _cluster, _member, _remote_run, _verdict
 from combinations._workers._cases._cluster import Cluster, Host, Key
 from combinations._workers._functions import _calls, _fixture_worker, _unjoined
 from combinations._workers._processes import _context, _group, _payload, _process
@@ -25,6 +25,10 @@ from combinations._workers._processes._supervisor import Limit, Rules, Superviso
 __tracebackhide__ = True
 
 _POLL_SECONDS = 0.01
+
+
+class _FunctionHost(Host):
+    preload = (_fixture_worker.__name__,)
 
 
 def start(
@@ -47,11 +51,11 @@ def _limit() -> Limit:
 
 
 def _joined_cluster(placement: Placement, state: _context.ParentState) -> Cluster:
-    key = Key(placement, Host(_fixture_worker.run))  # type: ignore[arg-type]
+    key = Key(placement, _FunctionHost())
     if key.debug is not None and key.debug >= placement.cluster.worker_count:
         key = dataclasses.replace(key, debug=None)  # That rank is in another of the test's jobs.
     for _ in range(_remote_run.PORT_ATTEMPTS):
-        workers = Cluster(key, _seeds.choose(None).cluster)
+        workers = Cluster(key, _run_seeds.choose(None).cluster)
         try:
             workers.wait_for_start()
             results = workers.join(state, Rules(_limit()))
@@ -60,7 +64,7 @@ def _joined_cluster(placement: Placement, state: _context.ParentState) -> Cluste
                 workers.close()
         if workers.has_joined or not _remote_run.lost_a_port(results):
             break
-    _verdict.of_results(results).whole.deliver()
+    _outcome.deliver(_verdict.merge(results)[0])
     return workers
 
 
@@ -88,7 +92,7 @@ class Job:
         self._is_joined = False
         rules = Rules(_limit(), debugged=workers.debugged, show=self._show)
         self._supervisor = Supervisor(workers.workers, rules)
-        idle = dataclasses.replace(_group.request(_member.stand_by), context=state)
+        idle = _group.request(_member.stand_by, context=state)
         for worker in workers.workers:
             worker.send(Request(call, state) if worker in workers.testers else idle)
         while not all(part.began or part.is_over for part in self._supervisor.parts.values()):
@@ -157,7 +161,7 @@ class Job:
             with self._lock:
                 self._is_joined = True
                 self._cluster.close()
-        self._verdict(results).deliver()
+        _outcome.deliver(self._merge(results))
         testers = {worker.task.label for worker in self._cluster.testers}
         by_rank = sorted((r for r in results if r.task.label in testers), key=lambda r: r.task.rank)
         return [result.value and result.value.open() for result in by_rank]
@@ -181,8 +185,9 @@ class Job:
         was_aborted = worker.exit_code in (1, -signal.SIGABRT)
         return was_aborted and clusters.is_caused_by_peer(RuntimeError(result.output))
 
-    def _verdict(self, results: Sequence[WorkerResult]) -> _verdict.Verdict:
-        ending = f"Random seeds: each rank's number plus {_seeds.VARIABLE}={self._cluster.seed}."
+    def _merge(self, results: Sequence[WorkerResult]) -> _outcome.Outcome:
+        seeds = _run_seeds.Seeds(self._cluster.seed, self._cluster.seed)
+        ending = f"Random seeds: each rank's number plus {_run_seeds.VARIABLE}={seeds}."
         if self._killed:
             ending = f"The test killed {', '.join(sorted(self._killed))}. {ending}"
         results = [
@@ -192,7 +197,7 @@ class Job:
             or result.fate != "cut short"
             or result.task.label not in self._killed
         ]
-        return _verdict.of_results(results, ending).whole
+        return _verdict.merge(results, ending)[0]
 
     def _raise_if_unjoined(self) -> None:
         deadline = Clock.monotonic() + _unjoined.GRACE_SECONDS

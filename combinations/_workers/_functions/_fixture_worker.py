@@ -9,10 +9,10 @@ from combinations._adapters import _registry
 from combinations._adapters._protocol import Clusters, part_of
 from combinations._adapters._topology import Topology
 from combinations._run import _outcome
-from combinations._run._preflight import Placement
+from combinations._run._placement import Placement
 from combinations._run._state import STATE
 from combinations._workers._cases import _forwarding, _member
-from combinations._workers._processes import _payload, _worker
+from combinations._workers._processes import _parent, _payload, _worker
 from combinations._workers._processes._messages import Notice, Reply
 
 __tracebackhide__ = True
@@ -29,7 +29,6 @@ def run(
     assert placement.backend_name is not None
     STATE.inherited_backend = placement.backend_name
     backend = _registry.load(placement.backend_name)
-    _member.begin_round()
     _member.use_own_temp_folder()
     _member.guard_debugger()
     _forwarding.turn_on()
@@ -45,7 +44,7 @@ def run(
                 value = _packed(function(*args))
             except BaseException as error:
                 # At once, since what follows may wait for a peer.
-                _worker.tell(Notice(body_ended=_outcome_of(error)))
+                _parent.send(Notice(body_ended=_outcome_of(error)))
                 raise
     except BaseException as error:
         return Reply((_outcome_of(error),))

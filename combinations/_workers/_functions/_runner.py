@@ -148,7 +148,7 @@ class MultiProcessRunner:
             call = _calls.pack(
                 _function_worker.run, fn, args or (), kwargs or {}, self._backend_name
             )
-            request = Request(call, _context.capture(self._backend_name), last=True)
+            request = Request(call, _context.capture(self._backend_name))
             if self._group is None:
                 self._group = _group.Group(self._backend_name, [_function_worker.__name__])
             parties = sum(map(len, self._cluster_spec.values()))

@@ -1,5 +1,6 @@
 """The state of the parent that a worker takes on before each call."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -7,7 +8,7 @@ import pkgutil
 import re
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from absl import flags
@@ -15,7 +16,7 @@ from absl import flags
 from combinations import _options
 from combinations._adapters import _registry
 from combinations._adapters._protocol import Clusters, part_of
-from combinations._run import _absl_internals, _environment, _identity
+from combinations._run import _absl_internals, _environment, _shared_folders
 from combinations._run._state import STATE
 from combinations._workers._processes import _payload
 
@@ -24,6 +25,11 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 # Variables that are this worker's own, such as TF_CONFIG, and outlast every call.
 own_variables: dict[str, str] = {}
 
+# Only changes to these are sent. A worker on another machine keeps that machine's variables.
+_first_variables = dict(os.environ)
+_changed_names = {"PYTHONHASHSEED"}
+# This worker's state before and after the set-up of each fixture that outlasts a case.
+_lasting: list[tuple["ParentState", "ParentState"]] = []
 _called: set[str] = set()
 _started_backends: set[str] = set()
 # The warning filters that the parent last sent, and what this process made of them.
@@ -37,7 +43,7 @@ class BackendState(NamedTuple):
 
 
 class ParentState(NamedTuple):
-    variables: Mapping[str, str]
+    variables: Mapping[str, str | None]
     folder: str
     path: list[str]
     argv: list[str]
@@ -59,12 +65,15 @@ class ParentState(NamedTuple):
         plain = {k: v for k, v in self.flags.items() if not isinstance(v[0], _payload.Payload)}
         return self._replace(flags=plain, shared=_payload.pack({}))
 
+    def with_workers_own(self) -> "ParentState":
+        """Returns this, with what is the worker's own and what its wider fixtures have set."""
+        state = self._replace(variables={**self.variables, **own_variables})
+        for before, after in _lasting:
+            state = _with_changes(state, before, after)
+        return state
+
     def apply_before_imports(self) -> None:
-        wanted = {**self.variables, **own_variables}
-        present = dict(os.environ)
-        for name in present.keys() - wanted.keys():
-            del os.environ[name]
-        os.environ.update(wanted.items() - present.items())
+        set_variables({**_first_variables, **self.variables})
         os.chdir(self.folder)
         sys.path[:] = self.path
         sys.argv[:] = self.argv
@@ -103,6 +112,74 @@ class ParentState(NamedTuple):
             logging.root.setLevel(self.log_level)
 
 
+def begin(own: Mapping[str, str]) -> None:
+    """Takes the present environment, with some variables of this process's own, as its first."""
+    own_variables.update(own)
+    os.environ.update(own)
+    _first_variables.clear()
+    _first_variables.update(os.environ)
+    _changed_names.intersection_update(["PYTHONHASHSEED"])
+
+
+def changed_variables() -> dict[str, str | None]:
+    """Returns each variable that was ever seen to differ from the first, or None if it is unset."""
+    present = dict(os.environ)
+    _changed_names.update(name for name, _ in present.items() ^ _first_variables.items())
+    return {name: present.get(name) for name in _changed_names}
+
+
+def first_values() -> dict[str, str | None]:
+    """Returns what the variables that have changed were at first."""
+    return {name: _first_variables.get(name) for name in changed_variables()}
+
+
+def set_variables(variables: Mapping[str, str | None]) -> None:
+    wanted = {name: value for name, value in variables.items() if value is not None}
+    present = dict(os.environ)
+    for name in present.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - present.items())
+
+
+@contextlib.contextmanager
+def lasting(
+    backend_name: str | None, add_end: Callable[[Callable[[], None]], object]
+) -> Iterator[None]:
+    """In a worker: has later cases start with the changes made inside, and not without them.
+
+    Args:
+        backend_name: The worker's backend.
+        add_end: Is given the function to call when they are to last no longer.
+    """
+    before = capture(backend_name)
+    yield
+    # pytest puts the filters back after each test.
+    after = capture(backend_name)._replace(warning_filters=before.warning_filters)
+    change = (before._replace(variables={**first_values(), **before.variables}), after)
+    if change[0] != after:
+        _lasting.append(change)
+        add_end(lambda: _lasting.remove(change))
+
+
+def _with_changes(value: Any, before: Any, after: Any) -> Any:
+    """Returns `value`, with each part in which `after` differs from `before`."""
+    if before == after:
+        return value
+    if all(isinstance(each, dict) for each in (value, before, after)):
+        changed = (key for key in after if key not in before or before[key] != after[key])
+        return {
+            **value,
+            **{k: _with_changes(value.get(k), before.get(k), after[k]) for k in changed},
+        }
+    if (
+        isinstance(value, tuple)
+        and hasattr(value, "_make")
+        and not isinstance(value, _payload.Payload)
+    ):
+        return value._make(map(_with_changes, value, before, after))
+    return after
+
+
 def capture(backend_name: str | None) -> ParentState:
     backend = None
     if backend_name:
@@ -115,7 +192,7 @@ def capture(backend_name: str | None) -> ParentState:
             f"combinations.env() cannot be sent to the workers: {error}. Keep only data in it."
         ) from error
     return ParentState(
-        dict(os.environ),
+        changed_variables(),
         os.getcwd(),
         list(sys.path),
         list(sys.argv),
@@ -126,7 +203,7 @@ def capture(backend_name: str | None) -> ParentState:
         _logs_through_absl(),
         shared,
         list(STATE.startup_calls),
-        _identity.shared_path(),
+        _shared_folders.path(),
         backend,
     )
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import itertools
 import os
 import shutil
@@ -10,25 +9,26 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from combinations import _options
 from combinations._adapters import _registry
 from combinations._adapters._protocol import Clusters, Devices, part_of
 from combinations._adapters._task import Task
 from combinations._adapters._topology import ClusterShape
-from combinations._run._state import STATE
+from combinations._run import _run_seeds
 from combinations._workers._processes import (
-    _launch,
+    _context,
     _line_coverage,
     _payload,
     _ports,
     _process,
+    _servers,
     _user_modules,
     _worker,
 )
 from combinations._workers._processes._messages import Request
 from combinations._workers._processes._process import Process
+from combinations._workers._processes._servers import Kind, Order, Source
 
 # Its log, its channel and its status socket.
 _FILES_PER_WORKER = 3
@@ -36,10 +36,13 @@ _FILES_PER_WORKER = 3
 _LIKELY_IN_WORKERS = (
     "absl.testing.parameterized",
     "combinations.multi_process_runner",
+    "combinations._workers._processes._barrier",
     "combinations._run._pytest_internals",  # With pytest, to rewrite that module's asserts.
 )
 
 ClusterSpec = Mapping[str, Sequence[str]]
+# Returns the server of a kind on the machine of one task, which is given by its place in the group.
+Sources = Callable[[int, Kind], Source]
 
 
 def check_size(count: int) -> None:
@@ -91,53 +94,48 @@ def own_gpus(task: Task, backend_name: str | None) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": ",".join(cards[task.rank :: task.worker_count])}
 
 
-def request(function: Callable[..., Any], *args: Any) -> Request:
-    """Returns a request to call `function` in the state that the worker is in."""
-    return Request(_payload.pack((function, args)), None)
-
-
-def _have_it_import(server: _launch.Server, backend_name: str | None, more: Sequence[str]) -> None:
-    preload = [name for name in _LIKELY_IN_WORKERS if name in sys.modules]
-    if backend_name:
-        preload.append(_registry.location_of(backend_name).partition(":")[0])
-    server.send(_launch.Order([*preload, *more]))
-
-
-def server_for(backend_name: str | None, preload: Sequence[str]) -> _launch.Server:
-    """Returns a backend's server, and has it import the backend and `preload`."""
-    server = _launch.server_for(backend_name)
-    if not _spawns():
-        _have_it_import(server, backend_name, preload)
-    return server
-
-
-def start_server(backend_name: str, preload: Sequence[str]) -> None:
-    """Has a backend's server import `preload` ahead of need, unless workers already use it."""
-    if not _spawns() and (server := _launch.start_early(backend_name)):
-        _have_it_import(server, backend_name, preload)
-
-
-def fork_server(backend_name: str, forget: Sequence[str], preload: Sequence[str]) -> None:
-    """Makes a backend's server from a fork of this process, and has it import `preload`.
-
-    `forget` is as in `forked_server.start`.
-    """
-    from combinations._workers._processes import _forked_server  # Few runs need the server's code.
-
-    with contextlib.suppress(OSError, _forked_server.UnsafeError):  # One is spawned later instead.
-        _launch.start_early(backend_name, functools.partial(_forked_server.start, forget))
-        start_server(backend_name, preload)
+def request(
+    function: Callable[..., object], *args: object, context: _context.ParentState | None = None
+) -> Request:
+    return Request(_payload.pack((function, args)), context)
 
 
 def _spawns() -> bool:
-    return _options.FRESH.value() or not _launch.FORKS
+    return _options.FRESH.value() or not _servers.FORKS
 
 
-def _spawn_order(variables: Mapping[str, str], seed: int | None) -> _launch.Order:
-    environment = {**os.environ, **variables}
-    if seed is not None and environment.get("PYTHONHASHSEED", "") in ("", "random"):
-        environment["PYTHONHASHSEED"] = str(seed % 2**32)
-    return _launch.Order(command=_launch.command(_worker.__name__), environment=environment)
+def _hash_seed(seed: int) -> int | None:
+    return seed if os.environ.get("PYTHONHASHSEED", "") in ("", "random") else None
+
+
+def _kind(backend_name: str | None, place: int) -> Kind:
+    """Forks share their server's hash seed, and real ranks do not. So two servers take turns."""
+    if _spawns():
+        return Kind(backend_name, None)
+    seed = _hash_seed(_run_seeds.hash_seed() + place % 2)
+    return Kind(backend_name, seed, _options.PRELOAD.value())
+
+
+def _imports(backend_name: str | None, more: Sequence[str]) -> Order:
+    """Returns the order that has a server import a backend, and `more`."""
+    modules = [name for name in _LIKELY_IN_WORKERS if name in sys.modules]
+    adapter = _registry.location_of(backend_name) if backend_name else None
+    modules += [adapter.partition(":")[0]] if adapter else []
+    asked = _options.PRELOAD.value()
+    # A package such as transformers imports a part only when that is used, as it has been here.
+    inside = tuple(f"{name}." for name in asked)
+    parts = [name for name in list(sys.modules) if name.startswith(inside)]
+    return Order() if _spawns() else Order([*modules, *more], [*asked, *parts], adapter)
+
+
+def start_servers(backend_name: str | None, preload: Sequence[str], is_early: bool) -> None:
+    """Has a backend's servers import it and `preload`, before any worker is asked for."""
+    for kind in {_kind(backend_name, place) for place in range(2)}:
+        _servers.server_for(kind, is_early).send(_imports(backend_name, preload))
+
+
+def _on_this_machine(place: int, kind: Kind) -> Source:
+    return _servers.server_for(kind)
 
 
 class Group:
@@ -146,19 +144,28 @@ class Group:
     Args:
         backend_name: The backend that the workers will use.
         preload: More modules that each will need. They are imported once, before the forks.
+        sources: Where they start.
+
+    Attributes:
+        folder: A private folder for the workers.
+        processes: The workers.
+        services: What answers their questions, such as their barrier.
     """
 
-    def __init__(self, backend_name: str | None, preload: Sequence[str] = ()) -> None:
-        of_backend = (
-            part_of(_registry.load(backend_name), Clusters).preload() if backend_name else ()
-        )
-        self._server = server_for(backend_name, [*preload, *of_backend])
-        self._spawns = _spawns()
-        STATE.groups_started += 1
+    def __init__(
+        self,
+        backend_name: str | None,
+        preload: Sequence[str] = (),
+        sources: Sources = _on_this_machine,
+    ) -> None:
+        clusters = part_of(_registry.load(backend_name), Clusters) if backend_name else Clusters()
+        self._imports = _imports(backend_name, [*preload, *clusters.preload()])
+        self._backend_name, self._sources = backend_name, sources
         self._versions = _user_modules.ModuleVersions()
         self._serials = itertools.count()
-        self.folder = tempfile.mkdtemp(prefix="", dir=self._server.folder)
+        self.folder = tempfile.mkdtemp("", "", _servers.server_for(_kind(backend_name, 0)).folder)
         self.processes: list[Process] = []
+        self.services: dict[type, object] = {}
 
     def start(
         self,
@@ -168,7 +175,7 @@ class Group:
         seed: int | None = None,
         terminal: _process.Terminal | None = None,
     ) -> Process:
-        """Starts a worker.
+        """Starts a worker. The first request that it is sent is its program.
 
         Args:
             task: Who it is. `task.folder` is to be this group's.
@@ -179,10 +186,15 @@ class Group:
                 default it has no input, and prints to its log.
         """
         check_size(1 + sum(not each.has_ended for each in self.processes))
-        own = {"TF_CONFIG": task.tf_config, **variables}
-        order = _spawn_order(own, seed) if self._spawns else _launch.Order()
+        serial = next(self._serials)
+        order = self._imports._replace(
+            spawns=_spawns(),
+            hash_seed=None if seed is None else _hash_seed(seed),
+            variables=_context.changed_variables(),
+        )
         try:
-            started = Process(self._server, order, task, next(self._serials), terminal)
+            source = self._sources(serial, _kind(self._backend_name, serial))
+            started = Process(source, order, task, serial, terminal, self.services)
         except OSError as error:
             if error.errno != errno.EMFILE:
                 raise
@@ -192,9 +204,10 @@ class Group:
                 f"{_FILES_PER_WORKER} in this process. Raise the limit with `ulimit -n`.",
             ) from None
         self.processes.append(started)
-        started.send(
-            request(_worker.begin, task, own, started.stack_path, _line_coverage.settings())
-        )
+        own = {"TF_CONFIG": task.tf_config, **variables}
+        has_far_peers = task.is_launched and task.node and task.node.total > 1
+        closes_ports = not (has_far_peers or _options.OPEN_PORTS.value())
+        started.send(request(_worker.begin, task, own, _line_coverage.settings(), closes_ports))
         return started
 
     def release(self, ended: Process) -> None:

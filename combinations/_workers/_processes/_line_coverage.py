@@ -1,52 +1,77 @@
-"""Lets coverage.py, running in the parent, see the lines that run in workers."""
+"""Lets coverage.py, running in the parent, see the lines that run in workers.
+
+They count as run by the test in hand, so tools that ask which test ran a line get the truth.
+pytest-testmon would otherwise never run a case again.
+"""
 
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from coverage import Coverage
 
 _OPTIONS = ("branch", "source", "source_pkgs", "include", "omit")
 
-_own: Any = None
+_own: "Coverage | None" = None
 
 
-def _measuring() -> Any:
+class Settings(NamedTuple):
+    """How the parent measures. Its options may be relative to its folder."""
+
+    folder: str
+    options: dict[str, object]
+
+
+def _measuring() -> "Coverage | None":
     module = sys.modules.get("coverage")
     return module.Coverage.current() if module and hasattr(module, "Coverage") else None
 
 
-def settings() -> dict[str, Any] | None:
+def settings() -> Settings | None:
     """In the parent: returns how it is measuring, or None if it is not."""
-    coverage = _measuring()
-    if coverage is None:
+    if (coverage := _measuring()) is None:
         return None
-    return {
-        "folder": os.getcwd(),
-        **{name: coverage.get_option(f"run:{name}") for name in _OPTIONS},
-    }
+    return Settings(os.getcwd(), {name: coverage.get_option(f"run:{name}") for name in _OPTIONS})
 
 
-def start(parent_settings: dict[str, Any]) -> None:
+def start(parents: Settings) -> None:
     global _own
     import coverage
 
-    os.chdir(parent_settings.pop("folder"))  # The other settings may be relative to it.
-    _own = coverage.Coverage(data_file=None, config_file=False, **parent_settings)
+    os.chdir(parents.folder)
+    _own = coverage.Coverage(data_file=None, config_file=False, **parents.options)  # type: ignore[arg-type]
     _own.set_option(
         "run:disable_warnings", ["no-data-collected", "module-not-imported", "module-not-measured"]
     )
     _own.start()
 
 
-def measured() -> bytes | None:
-    """In a worker: returns its data so far."""
-    return _own and _own.get_data().dumps()  # type: ignore[no-any-return]
+class Measured(NamedTuple):
+    """What has run, by file: jumps if branches are measured, and otherwise lines."""
+
+    arcs: dict[str, list[tuple[int, int]]]
+    lines: dict[str, list[int]]
 
 
-def add(data: bytes) -> None:
+def measured() -> Measured | None:
+    """In a worker: returns its data since the last call."""
+    if _own is None:
+        return None
+    data, found = _own.get_data(), Measured({}, {})
+    for file in data.measured_files():
+        if arcs := data.arcs(file):
+            found.arcs[file] = arcs
+        elif lines := data.lines(file):
+            found.lines[file] = lines
+    data.erase()
+    return found
+
+
+def add(theirs: Measured) -> None:
     """In the parent: adds a worker's data to its own."""
     if coverage := _measuring():
-        theirs = sys.modules["coverage"].CoverageData(no_disk=True)
-        theirs.loads(data)
-        coverage.get_data().update(theirs)
-        if hasattr(theirs, "close"):  # Since coverage.py 7.10.
-            theirs.close(force=True)
+        if theirs.arcs:
+            coverage.get_data().add_arcs(theirs.arcs)
+        if theirs.lines:
+            coverage.get_data().add_lines(theirs.lines)

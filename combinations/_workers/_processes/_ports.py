@@ -1,11 +1,13 @@
 """Finds a port that will still be free when a task binds it, seconds later."""
 
+import contextlib
 import errno
 import random
 import socket
+from collections.abc import Collection
 
 # Systems give ports from 32768 up to any program that asks for none in particular. Those from
-# 20000 are for meeting under Slurm.
+# 20000 are for the ranks of a launcher to meet.
 _PORTS = range(10_000, 20_000)
 _TRIES = 200
 
@@ -26,3 +28,12 @@ def bind_to_lasting(probe: socket.SocketType) -> None:
         errno.EADDRINUSE,
         f"Found no free port from {_PORTS[0]} to {_PORTS[-1]}. End the servers that hold them.",
     )
+
+
+def find_lasting(taken: Collection[int]) -> int:
+    """Returns such a port that is free just now, and not among `taken`."""
+    while True:
+        with contextlib.closing(socket.SocketType()) as probe:
+            bind_to_lasting(probe)
+            if (port := int(probe.getsockname()[1])) not in taken:
+                return port

@@ -8,20 +8,24 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from combinations._adapters._task import Task
 from combinations._run._clock import Clock
-from combinations._workers._processes import _launch, _messages
-from combinations._workers._processes._messages import Notice, Reply, Request
+from combinations._workers._processes import _channel, _servers, _worker
+from combinations._workers._processes._messages import (
+    Answer,
+    Notice,
+    Probe,
+    Probed,
+    Question,
+    Reply,
+)
 
-# Ignored by default, and unlike SIGUSR1 no test has a use for it.
-STACK_SIGNAL = "SIGURG"
 _SHOWN_OUTPUT_BYTES = 16_000
 _MAX_LOG_BYTES = 64 << 20
 _KILL_SECONDS = 5.0
 _STACK_SECONDS = 0.5
-_RECEIPT_POLL_SECONDS = 0.1
-_REAP_POLL_SECONDS = 0.002
 # macOS can lose a descriptor that its sender closes before the receiver has it.
 _AWAITS_RECEIPT = sys.platform == "darwin"
 
@@ -29,54 +33,78 @@ _AWAITS_RECEIPT = sys.platform == "darwin"
 Terminal = tuple[int, int, int]
 
 
+class Asker(NamedTuple):
+    """A worker's `Question`, as a service gets it. It may be answered at any later time."""
+
+    worker: "Process"
+    serial: int
+
+    def answer(self, value: object = None) -> None:
+        self.worker.send(Answer(self.serial, value))
+
+
 class Process:
     """A worker.
 
-    Attributes:
+    Args:
+        source: What starts it.
+        order: How.
         task: Who it is.
-        stack_path: Where it writes its stacks when asked.
+        serial: Tells its files from those of the group's other workers.
+        terminal: As in `Group.start`.
+        services: What answers its questions, by class. One that is missing is made.
+
+    Attributes:
         pid: Its id, once the server has started it.
         exit_code: Once it has ended; negative for a signal.
-        lost_its_server: Whether it ended only because the process that starts workers did.
+        loss: What became of it, if it ended only because its server did.
+        must_tear_down: Whether it has changed a user's file, and is to be spared to put that back.
+        probed: Its last answer to `probe`.
         inbox: What it has said, and the caller has not yet taken.
     """
 
     def __init__(
         self,
-        server: _launch.Server,
-        order: _launch.Order,
+        source: _servers.Source,
+        order: _servers.Order,
         task: Task,
         serial: int,
         terminal: Terminal | None,
+        services: dict[type, object],
     ) -> None:
         self.task = task
         self.pid: int | None = None
         self.exit_code: int | None = None
         self.inbox: collections.deque[Notice | Reply] = collections.deque()
-        self.stack_path = os.path.join(task.folder, f"{serial}.stack")
-        self._server = server
-        self.lost_its_server = False
+        self._stack_path = os.path.join(task.folder, f"{serial}.stack")
+        self.loss = ""
+        self.must_tear_down = False
+        self.probed = Probed(0, None)
+        self._source, self._services = source, services
         self._unsent = bytearray()
         self._received = bytearray()
         self._status_text = b""
         self._trimmed_tail = b""
         self._trimmed_bytes = 0
         self._lines_end = 0
-        self._channel_open = True
+        self._is_open = True
         with contextlib.ExitStack() as own, contextlib.ExitStack() as theirs:
             # A file, not a pipe: it never fills up, and keeps the last words of a killed worker.
             self.log = own.enter_context(open(os.path.join(task.folder, f"{serial}.log"), "a+b", 0))
-            self._channel, their_channel = _socket_pair(own, theirs)
+            self._socket, their_channel = _socket_pair(own, theirs)
             self._status, their_status = _socket_pair(own, theirs)
-            self._channel.setblocking(False)
+            self._socket.setblocking(False)
             if terminal is None:
                 nothing = theirs.enter_context(open(os.devnull, "rb", 0))
                 terminal = (nothing.fileno(), self.log.fileno(), self.log.fileno())
             elif os.isatty(terminal[0]):
                 _keep_terminal_modes(terminal[0], own)
-            server.send(order, [their_status.fileno(), their_channel.fileno(), *terminal])
-            while _AWAITS_RECEIPT and self.pid is None and server.is_alive():
-                pump([self], _RECEIPT_POLL_SECONDS)
+            stack_file = theirs.enter_context(open(self._stack_path, "ab", 0))
+            source.send(
+                order, [x.fileno() for x in (their_status, their_channel, stack_file)] + [*terminal]
+            )
+            if _AWAITS_RECEIPT:
+                wait_until([self], lambda: self.pid, _KILL_SECONDS)
             self._release = own.pop_all().close
 
     @property
@@ -85,39 +113,50 @@ class Process:
 
     def describe_exit(self) -> str:
         assert self.exit_code is not None
-        if self.lost_its_server:
-            return f"was lost with the process that starts workers\n{self._server.output()}".strip()
+        if self.loss:
+            return self.loss.strip()
         if self.exit_code >= 0:
             return f"exited with code {self.exit_code}"
         names = {each.value: each.name for each in signal.Signals}
         return f"was killed by {names.get(-self.exit_code, f'signal {-self.exit_code}')}"
 
-    def send(self, request: Request) -> None:
-        self._unsent += request.encoded
-        self._write()
+    def send(self, message: object) -> None:
+        if not self.has_ended:
+            self._unsent += _channel.encode(message)
+            self._write()
+
+    def probe(self, serial: int, has_finished: bool, seconds_left: float) -> None:
+        self.send(Probe(serial, has_finished, seconds_left))
 
     def _write(self) -> None:
         try:
-            del self._unsent[: self._channel.send(self._unsent)]
+            del self._unsent[: self._socket.send(self._unsent)]
         except BlockingIOError:
             pass
         except ConnectionError:  # It has ended, and the server will say how.
             self._unsent.clear()
 
     def _read(self) -> None:
-        while self._channel_open:
+        while self._is_open:
             try:
-                data = self._channel.recv(_messages.CHUNK_BYTES)
+                data = self._socket.recv(_channel.CHUNK_BYTES)
             except BlockingIOError:
                 break
             except ConnectionError:
                 data = b""
             self._received += data
-            self._channel_open = bool(data)
-            if len(data) < _messages.CHUNK_BYTES and not self.has_ended:
+            self._is_open = bool(data)
+            if len(data) < _channel.CHUNK_BYTES and not self.has_ended:
                 break
-        while (message := _messages.take(self._received)) is not None:
-            self.inbox.append(message)
+        for message in _channel.take_all(self._received):
+            match message:
+                case Probed():
+                    self.probed = message
+                case Question(serial, kind, method, args):
+                    service = self._services.get(kind) or self._services.setdefault(kind, kind())
+                    getattr(service, method)(Asker(self, serial), *args)
+                case Notice() | Reply():
+                    self.inbox.append(message)
 
     def _read_status(self) -> None:
         try:
@@ -128,17 +167,10 @@ class Process:
         numbers = [int(line) for line in self._status_text.split(b"\n")[:-1]]
         if numbers:
             self.pid = numbers[0]
-            self._server.has_served = True
         if len(numbers) > 1:
             self.exit_code = numbers[1]
         elif not data:
-            self.lost_its_server = True
-            self.exit_code = -signal.SIGKILL
-            if self.pid:
-                _launch.kill_group(self.pid)
-            # Its sockets close a moment before it can be seen to have ended. Until then, the next
-            # case would take it for alive.
-            wait_until([], lambda: not self._server.is_alive(), _KILL_SECONDS, _REAP_POLL_SECONDS)
+            self.loss, self.exit_code = self._source.after_loss(self.pid), -signal.SIGKILL
         if self.has_ended:
             self._read()
 
@@ -147,9 +179,9 @@ class Process:
         if self.has_ended:
             return []
         handlers = [(self._status.fileno(), select.POLLIN, self._read_status)]
-        if self._channel_open:
+        if self._is_open:
             events = select.POLLIN | (select.POLLOUT if self._unsent else 0)
-            handlers.append((self._channel.fileno(), events, self._exchange))
+            handlers.append((self._socket.fileno(), events, self._exchange))
         return handlers
 
     def _exchange(self) -> None:
@@ -158,12 +190,13 @@ class Process:
         self._read()
 
     def signal(self, number: int) -> None:
-        if self.pid and not self.has_ended:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+        """Has the server send it. The server reaps it too, so its id cannot have been reused."""
+        if not self.has_ended:
+            with contextlib.suppress(OSError):
+                self._status.send(bytes([number]))
 
     def dismiss(self) -> None:
-        """Has the server kill it. The server reaps it too, so its id cannot have been reused."""
+        """Has the server kill it."""
         if not self.has_ended:
             with contextlib.suppress(OSError):
                 self._status.shutdown(socket.SHUT_WR)
@@ -272,13 +305,13 @@ def stacks(processes: Sequence[Process]) -> list[str]:
     def read(process: Process) -> str:
         with (
             contextlib.suppress(FileNotFoundError),
-            open(process.stack_path, errors="replace") as f,
+            open(process._stack_path, errors="replace") as f,
         ):
             return f.read()
         return ""
 
     for process in processes:
-        process.signal(getattr(signal, STACK_SIGNAL))
+        process.signal(getattr(signal, _worker.STACK_SIGNAL))
         process.signal(signal.SIGCONT)
     deadline = Clock.monotonic() + _STACK_SECONDS
     before, texts = None, [""] * len(processes)

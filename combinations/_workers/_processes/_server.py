@@ -4,40 +4,45 @@ It imports a backend once and then forks, so a worker is ready in milliseconds. 
 the framework, whose threads would not survive a fork. It has a session of its own, so it
 outlives a parent that is killed, and then removes the workers and their folder.
 
-An order for a worker comes with five descriptors: a status socket, the worker's channel, and its
-stdin, stdout and stderr. The server writes the worker's id and later its exit code to the status
-socket, a line each, and kills the worker when the parent closes its end.
+An order for a worker comes with six descriptors: a status socket, the worker's channel, the file
+for its stacks, and its stdin, stdout and stderr. The server writes the worker's id and later its
+exit code to the status socket, a line each. Each byte that it reads there is a signal to send to
+the worker, which it kills when the parent closes its end.
 """
 
 import contextlib
-import gc
-import importlib
 import json
 import os
+import pickle
 import select
 import shutil
 import signal
 import socket
 import sys
 import traceback
-import warnings
-from collections.abc import Sequence
 from typing import NoReturn
 
-from combinations._workers._processes import _descendants, _launch, _worker
+from combinations._workers._processes import (
+    _channel,
+    _context,
+    _descendants,
+    _preloading,
+    _servers,
+    _worker,
+)
 
 _PARENT_CHECK_MILLISECONDS = 500
-_DESCRIPTORS_PER_WORKER = 5
+_DESCRIPTORS_PER_WORKER = 6
 
 
 class _ServerProcess:
-    def __init__(self, settings: _launch.ServerSettings) -> None:
+    def __init__(self, settings: _servers.ServerSettings) -> None:
         self.settings = settings
         self.control = socket.socket(fileno=settings.control)
         self.control.set_inheritable(False)
         self.control.setblocking(True)
         self.statuses: dict[int, socket.socket] = {}
-        self._tried_modules: set[str] = set()
+        self._imports = _preloading.Imports()
         self._alarm, self._alarm_writer = socket.socketpair()
 
     def serve(self) -> None:
@@ -54,65 +59,57 @@ class _ServerProcess:
                 poll.register(descriptor, select.POLLIN)
             ready = {descriptor for descriptor, _ in poll.poll(_PARENT_CHECK_MILLISECONDS)}
             for pid in (watched[descriptor] for descriptor in ready & watched.keys()):
-                dismissed.add(pid)
-                _descendants.kill_tree(pid)
+                if not self._pass_on_signals(pid):
+                    dismissed.add(pid)
+                    _descendants.kill_tree(pid)
             if self._alarm.fileno() in ready:
                 self._alarm.recv(4096)
                 self._reap()
             if self.control.fileno() in ready and not self._take_order():
                 return
 
+    def _pass_on_signals(self, pid: int) -> bool:
+        """Returns False if the parent has dismissed the worker."""
+        numbers = b""
+        with contextlib.suppress(ConnectionError):
+            numbers = self.statuses[pid].recv(64)
+        for number in numbers:
+            os.kill(pid, number)
+        return bool(numbers)
+
     def _take_order(self) -> bool:
         """Returns False if the parent has closed its end."""
         header, descriptors, _, _ = socket.recv_fds(
-            self.control, _launch.ORDER_HEADER.size, _DESCRIPTORS_PER_WORKER
+            self.control, _channel.LENGTH.size, _DESCRIPTORS_PER_WORKER
         )
         if not header:
             return False
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        missing, data = _launch.ORDER_HEADER.unpack(header)[0], b""
-        while missing and (part := self.control.recv(missing)):
-            missing, data = missing - len(part), data + part
-        order = _launch.Order(*json.loads(data))
-        self._preload(order.preload)
-        if order.describe:
-            answer = json.dumps([dict(os.environ), _launch.package_files()])
-            self.control.sendall(f"{answer}\n".encode())
+        order = pickle.loads(_channel.Channel(self.control).read(*_channel.LENGTH.unpack(header)))
+        self._imports.take(order)
         if descriptors:
             self._start(order, *descriptors)
         return True
 
-    def _preload(self, names: Sequence[str]) -> None:
-        if self._tried_modules.issuperset(names):
-            return
-        self._tried_modules.update(names)
-        # Modules are never garbage. To search them slows imports, and copies their pages in a fork.
-        gc.disable()
-        for name in names:
-            # A worker will meet the same error, and has a way to report it.
-            with contextlib.suppress(Exception), warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # A forked server has the program's `-W error`.
-                importlib.import_module(name)
-        gc.freeze()
-        gc.enable()
-
-    def _start(self, order: _launch.Order, status: int, channel: int, *streams: int) -> None:
+    def _start(self, order: _servers.Order, status: int, *others: int) -> None:
         # Until there is a worker to end, the signal may stop this process even in an import.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
         pid = os.fork()
         if pid == 0:
             try:
                 os.close(status)
-                self._become_worker(order, channel, streams)
+                self._become_worker(order, *others)
             finally:
                 os._exit(1)
-        for descriptor in (channel, *streams):
+        for descriptor in others:
             os.close(descriptor)
         self.statuses[pid] = socket.socket(fileno=status)
         self._tell(pid, pid)
 
-    def _become_worker(self, order: _launch.Order, channel: int, streams: Sequence[int]) -> None:
+    def _become_worker(
+        self, order: _servers.Order, channel: int, stack_file: int, *streams: int
+    ) -> None:
         os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -122,10 +119,13 @@ class _ServerProcess:
         for number, descriptor in enumerate(streams):
             os.dup2(descriptor, number)
             os.close(descriptor)
-        if order.command:
+        _context.set_variables({**os.environ, **order.variables})
+        if order.spawns:
             os.set_inheritable(channel, True)
-            os.execve(order.command[0], [*order.command, str(channel)], order.environment)
-        _worker.main(str(channel))
+            os.set_inheritable(stack_file, True)
+            command = [*_servers.command(_worker.__name__), f"{channel},{stack_file}"]
+            os.execve(command[0], command, _servers.with_hash_seed(os.environ, order.hash_seed))
+        _worker.main(f"{channel},{stack_file}", self._imports.refusal)
 
     def _tell(self, pid: int, number: int) -> None:
         with contextlib.suppress(ConnectionError):
@@ -139,7 +139,7 @@ class _ServerProcess:
                     self._report_exit(*ended)
 
     def _report_exit(self, pid: int, status: int) -> None:
-        _launch.kill_group(pid)
+        _servers.kill_group(pid)
         if len(self.statuses) == 1:  # Until now, an orphan could be a running worker's daemon.
             _descendants.end_orphans()
         self._tell(pid, os.waitstatus_to_exitcode(status))
@@ -153,7 +153,8 @@ class _ServerProcess:
             self._report_exit(*os.waitpid(pid, 0))
 
 
-def run(settings: _launch.ServerSettings) -> NoReturn:
+def main(argument: str) -> NoReturn:
+    settings = _servers.ServerSettings(*json.loads(argument))
     server = _ServerProcess(settings)
     try:
         server.serve()
@@ -163,7 +164,3 @@ def run(settings: _launch.ServerSettings) -> NoReturn:
         server.end_workers()
         shutil.rmtree(settings.folder, ignore_errors=True)
         os._exit(0)  # A framework takes a second to shut down, and this one never started.
-
-
-def main(argument: str) -> NoReturn:
-    run(_launch.ServerSettings(*json.loads(argument)))

@@ -1,5 +1,7 @@
 """Waits for workers to answer a request, and stops waiting when that is of no use.
 
+A request may have steps, as a pytest case has. All workers end one before any starts the next.
+
 Once a worker has failed, the verdict is known, so its peers are soon stopped. A worker that skips,
 or fails as expected, decides nothing: its peers run on, unless they are stuck waiting for it.
 Those are asked to unwind, since they may have a failure of their own to report.
@@ -7,20 +9,18 @@ Those are asked to unwind, since they may have a failure of their own to report.
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from combinations._adapters._task import Task
 from combinations._run._clock import Clock
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
-from combinations._workers._deadlock import _probe
 from combinations._workers._deadlock._watch import Deadlock, Watch
-from combinations._workers._processes import _line_coverage, _payload, _process
-from combinations._workers._processes._messages import Forwarded, Notice, Reply, Request
+from combinations._workers._processes import _line_coverage, _process
+from combinations._workers._processes._messages import Forwarded, Notice, Proceed, Reply, Unwind
 from combinations._workers._processes._payload import Payload
 from combinations._workers._processes._process import Process
-from combinations._workers._processes._worker import resume
 
 # How long the peers of a worker that has failed get to give their own verdicts.
 GRACE_SECONDS = 0.5
@@ -77,7 +77,7 @@ class WorkerResult(NamedTuple):
 
 
 class Progress:
-    """What one worker has said since it was sent its request.
+    """What one worker has said in one step of its request.
 
     Attributes:
         worker: The worker.
@@ -90,14 +90,12 @@ class Progress:
         left_at: When it skipped, or failed as expected.
         unwound_at: When it was asked to unwind.
         stopped: Why this process gave up on it.
-        first_reply: Its reply, if it has been released since, and so owes another.
     """
 
     def __init__(self, worker: Process) -> None:
         self.worker = worker
         self.outcomes: list[Outcome] = []
         self.reply: Reply | None = None
-        self.first_reply: Reply | None = None
         self.began = self.is_held = False
         self.body_ended: Outcome | None = None
         self.failed_at = self.left_at = self.unwound_at = math.inf
@@ -114,12 +112,13 @@ class Progress:
     def update(self, now: float) -> list[Forwarded]:
         """Takes in the worker's messages, and returns those that are to be shown."""
         events: list[Forwarded] = []
-        while self.worker.inbox:
+        while self.worker.inbox and self.reply is None:
             message = self.worker.inbox.popleft()
             self.began = True
             self.outcomes += message.outcomes
             news = list(message.outcomes)
             if isinstance(message, Notice):
+                self.is_held |= message.is_held
                 self.body_ended = message.body_ended or self.body_ended
                 news += filter(None, [message.body_ended])
                 events += filter(None, [message.event])
@@ -139,8 +138,7 @@ class Progress:
         return events
 
     def _take_reply(self, reply: Reply, now: float) -> None:
-        self.is_held = reply.is_held
-        self.reply = None if reply.is_held else self.first_reply or reply
+        self.reply = reply
         if any(each.is_problem and not each.caused_by_peer for each in self.outcomes):
             self.failed_at = min(self.failed_at, now)
         if reply.coverage:
@@ -170,11 +168,12 @@ class Rules(NamedTuple):
         optional: Workers that may never answer, since they serve the others.
         debugged: The worker that has the terminal. With one, nothing times out or is accused.
         is_teardown: Whether all are tearing down, so that a failure of one stops no other at once.
+        is_set_up: Whether all are setting up. One that is stopped there could not undo its work.
         must_live: Whether it is a failure for a worker to end after it has answered.
         finds_deadlocks: False if something else, such as a restart, may yet free a worker.
         unwinds: Whether workers that wait for one that has left can be asked to unwind.
-        release: For workers that have answered and wait for their next phase. It is sent if the
-            rest are stuck, since that phase may be what they wait for.
+        has_next_step: Whether one follows. Those that wait for it take it early if the rest are
+            stuck, since it may be what those wait for.
         show: Called with each event that a worker sends.
         stream: Called with a worker's new lines as they come.
     """
@@ -183,10 +182,11 @@ class Rules(NamedTuple):
     optional: Collection[Process] = ()
     debugged: Process | None = None
     is_teardown: bool = False
+    is_set_up: bool = False
     must_live: bool = False
     finds_deadlocks: bool = True
     unwinds: bool = False
-    release: Request | None = None
+    has_next_step: bool = False
     show: Callable[[Task, Forwarded], None] | None = None
     stream: Callable[[Task, list[str]], None] | None = None
 
@@ -200,13 +200,32 @@ class Supervisor:
 
     def __init__(self, workers: Iterable[Process], rules: Rules) -> None:
         self.parts = {worker: Progress(worker) for worker in workers}
-        self._rules = rules
-        self._deadline = math.inf if rules.debugged else rules.limit.deadline
-        self._is_debugging = self._deadline == math.inf
-        self._watch = Watch(self.parts, self._deadline)
-        self._others_done_at = math.inf
         self._deadlock: Deadlock[Process] | None = None
         self._stacks: dict[Process, str] = {}
+        self._begin_step(rules)
+
+    def _begin_step(self, rules: Rules) -> None:
+        self._rules = rules
+        self._deadline = math.inf if rules.debugged else rules.limit.deadline
+        self._watch = Watch(self.parts, self._deadline)
+        self._others_done_at = math.inf
+        # How this step went for those that have begun the next.
+        self._ahead: dict[Process, Progress] = {}
+
+    def next_step(
+        self, workers: Collection[Process], takers: Collection[Process], go: Proceed, rules: Rules
+    ) -> None:
+        """Follows only `workers` from now on, and has `takers` among them go on."""
+        self.parts = {worker: self.parts[worker] for worker in workers}
+        for worker in (each for each in workers if each in takers and each not in self._ahead):
+            self.parts[worker] = Progress(worker)
+            worker.send(go)
+        self._begin_step(rules)
+
+    def wait(self) -> list[WorkerResult]:
+        while not self.poll():
+            pass
+        return self.results()
 
     def poll(self, seconds: float = _POLL_SECONDS) -> bool:
         """Waits `seconds` at most for news, acts on it, and returns whether the request is over."""
@@ -215,14 +234,14 @@ class Supervisor:
         for part in self.parts.values():
             self._listen(part, now)
         if self._unfinished():
-            self._stop_the_needless(now)
+            self._stop_peers_after_failure(now)
         if self._unfinished():
             self._stop_the_stuck(now)
             self._resume_teardowns()
         return not self._unfinished()
 
     def _unfinished(self) -> list[Progress]:
-        return [part for part in self.parts.values() if not part.is_over]
+        return [p for p in self.parts.values() if not p.is_over and p.worker not in self._ahead]
 
     def _listen(self, part: Progress, now: float) -> None:
         worker, rules = part.worker, self._rules
@@ -235,18 +254,21 @@ class Supervisor:
             rules.stream(worker.task, lines)
         worker.trim_output()
 
-    def _stop_the_needless(self, now: float) -> None:
+    def _stop_peers_after_failure(self, now: float) -> None:
         """Stops those whose answer can no longer change the verdict."""
         unfinished = self._unfinished()
         if all(part.worker in self._rules.optional for part in unfinished):
             self._others_done_at = min(self._others_done_at, now)
         since_failure = now - min(part.failed_at for part in self.parts.values())
         for part in unfinished:
-            if part.worker is self._rules.debugged:
+            if part.worker is self._rules.debugged or part.worker.must_tear_down:
                 continue
             if self._rules.is_teardown or part.is_tearing_down:
                 if since_failure >= TEAR_DOWN_SECONDS:
                     self._stop(part, "cut in teardown")
+            elif self._rules.is_set_up and part.unwound_at == math.inf:
+                if since_failure >= TEAR_DOWN_SECONDS:
+                    self._stop(part, "cut short")
             elif (
                 max(since_failure, now - self._others_done_at) >= GRACE_SECONDS
                 or now - part.unwound_at >= _UNWIND_SECONDS
@@ -257,19 +279,20 @@ class Supervisor:
         parts, unfinished = self.parts.values(), self._unfinished()
         has_failed = any(part.failed_at < math.inf for part in parts)
         has_left = any(part.left_at < math.inf for part in parts)
+        is_debugging = self._deadline == math.inf
         if now >= self._deadline:
             late = [part.worker for part in unfinished if not part.is_held]
             self._stacks = dict(zip(late, _process.stacks(late), strict=True))
             for part in unfinished:
                 self._stop(part, "cut in teardown" if part.is_held else "timed out")
-        elif self._rules.finds_deadlocks and (not self._is_debugging or has_failed or has_left):
+        elif self._rules.finds_deadlocks and (not is_debugging or has_failed or has_left):
             deadlock = self._watch.check([p.worker for p in parts if p.is_over or p.is_held])
             leavers = [part.worker for part in parts if part.left_at < math.inf or part.stopped]
             # A skip must not hide workers that are stuck for a reason of their own.
             if deadlock and (has_failed or deadlock.is_all_due_to(leavers)):
                 stuck = [self.parts[each] for each in deadlock.stuck]
-                self._stop_those_left_waiting(stuck, self._rules.unwinds and not has_failed, now)
-            elif deadlock and not self._release_the_held():
+                self._stop_those_left_waiting(stuck, has_failed, now)
+            elif deadlock and not self._send_ahead():
                 self._deadlock = deadlock
                 for worker in deadlock.stuck:
                     self._stop(self.parts[worker], "deadlocked")
@@ -282,26 +305,28 @@ class Supervisor:
                 has_lost_one = any(
                     each.stopped or each.unwound_at < math.inf for each in self.parts.values()
                 )
-                part.worker.send(Request(_payload.pack((resume, (has_lost_one,))), None))
+                part.worker.send(Proceed(has_lost_a_peer=has_lost_one))
 
-    def _release_the_held(self) -> bool:
-        release = self._rules.release
-        held = [part for part in self.parts.values() if part.reply and not part.first_reply]
-        if release is None or not held:
-            return False
-        for part in held:
-            part.first_reply, part.reply = part.reply, None
-            part.worker.send(release)
-        self._watch = Watch(self.parts, self._deadline)
-        return True
+    def _send_ahead(self) -> bool:
+        """Returns whether any worker was waiting for the next step, which it now takes."""
+        waiting = [p for p in self.parts.values() if p.reply and p.worker not in self._ahead]
+        waiting = [
+            p for p in waiting if self._rules.has_next_step and not p.worker.task.only_serves
+        ]
+        for part in waiting:
+            self._ahead[part.worker], self.parts[part.worker] = part, Progress(part.worker)
+            part.worker.send(Proceed())
+            self._watch = Watch(self.parts, self._deadline)
+        return bool(waiting)
 
-    def _stop_those_left_waiting(self, stuck: list[Progress], unwinds: bool, now: float) -> None:
+    def _stop_those_left_waiting(self, stuck: list[Progress], has_failed: bool, now: float) -> None:
         """Those in their test go first, which may free those that wait for them in a teardown."""
         in_test = [part for part in stuck if not (self._rules.is_teardown or part.is_tearing_down)]
         for part in in_test or stuck:
-            if in_test and unwinds and part.unwound_at == math.inf:
+            has_more_to_do = not has_failed or part.worker.must_tear_down
+            if in_test and self._rules.unwinds and has_more_to_do and part.unwound_at == math.inf:
                 part.unwound_at = now
-                _probe.ask_to_unwind(part.worker.task.folder, part.worker.pid or 0)
+                part.worker.send(Unwind())
                 self._watch = Watch(self.parts, self._deadline)
             else:
                 self._stop(part, "cut short" if in_test else "cut in teardown")
@@ -312,9 +337,11 @@ class Supervisor:
 
     def results(self) -> list[WorkerResult]:
         """Returns how it ended for each worker, the cause of any trouble first."""
-        results = [
-            (self._result(part), min(part.failed_at, part.left_at)) for part in self.parts.values()
-        ]
+        if any(part.stopped or part.worker.has_ended for part in self.parts.values()):
+            parts = [*self._ahead.values(), *self.parts.values()]  # The cause may be a step ahead.
+        else:
+            parts = list({**self.parts, **self._ahead}.values())
+        results = [(self._result(part), min(part.failed_at, part.left_at)) for part in parts]
         results.sort(key=lambda each: (each[0].fate != "died", each[1]))
         return [result for result, _ in results]
 
@@ -338,13 +365,3 @@ class Supervisor:
             part.reply.value if part.reply else None,
             part.unwound_at < math.inf,
         )
-
-
-def ask(requests: Mapping[Process, Request], rules: Rules) -> list[WorkerResult]:
-    """Sends each worker its request, and collects the replies. Stops those that will give none."""
-    for worker, request in requests.items():
-        worker.send(request)
-    supervisor = Supervisor(requests, rules)
-    while not supervisor.poll():
-        pass
-    return supervisor.results()

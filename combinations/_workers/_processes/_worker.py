@@ -1,146 +1,123 @@
-"""A worker's life: it takes a request, calls the function, and replies."""
+"""A worker's life: it runs one program, and replies when that has ended.
+
+The program of a case's worker joins its cluster and then calls `serve`, the worker's one loop.
+"""
 
 import atexit
-import contextlib
+import dataclasses
 import faulthandler
 import os
 import signal
-import socket
 import sys
-import threading
 import traceback
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import NoReturn
 
 from combinations._adapters import _task
 from combinations._run import _outcome
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
-from combinations._workers._deadlock import _probe
-from combinations._workers._processes import _context, _line_coverage, _messages, _process
-from combinations._workers._processes._messages import Notice, Reply, Request
+from combinations._workers._processes import _context, _line_coverage, _listeners, _parent
+from combinations._workers._processes._messages import Notice, Proceed, Reply, Request, Stop
 
-_channel: socket.socket
-_pid = 0
-_received = bytearray()
-# Reentrant, since a finalizer or a signal handler may log while this thread holds it.
-_sending = threading.RLock()
-# What `begin` returns: the parent does not wait for it.
-_NO_REPLY = object()
+# Ignored by default, and unlike SIGUSR1 no test has a use for it.
+STACK_SIGNAL = "SIGURG"
+
+
+def main(descriptors: str, refusal: str = "") -> NoReturn:
+    """`descriptors` are those of its channel and of the file for its stacks, as in "5,6".
+
+    With a `refusal`, it fails with that in place of running its program.
+    """
+    channel, stack_file = map(int, descriptors.split(","))
+    os.set_inheritable(stack_file, False)
+    faulthandler.register(getattr(signal, STACK_SIGNAL), stack_file)
+    faulthandler.enable()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    _parent.connect(channel)
+    try:
+        introduction = _receive()
+        assert isinstance(introduction, Request)
+        function, args = introduction.call.open()
+        function(*args)
+        if isinstance(program := _receive(), Request):
+            reply(Reply((Outcome("error", refusal),)) if refusal else _answer(program))
+    except BaseException:
+        traceback.print_exc()
+        leave(1)
+    leave(0)
 
 
 def begin(
-    own: _task.Task, variables: Mapping[str, str], stack_path: str, coverage: dict[str, Any] | None
-) -> object:
-    """The first call in each worker."""
+    own: _task.Task,
+    variables: Mapping[str, str],
+    coverage: _line_coverage.Settings | None,
+    closes_ports: bool,
+) -> None:
+    """Tells a worker who it is, before its program starts."""
+    # Workers start in their server's folder. On another machine that is not the parent's.
+    if own.is_launched:
+        own = dataclasses.replace(own, folder=os.path.abspath(os.path.basename(own.folder)))
+        os.makedirs(own.folder, exist_ok=True)
     _task.become(own)
-    _context.own_variables.update(variables)
-    os.environ.update(variables)
-    stack_file = os.open(stack_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    faulthandler.register(getattr(signal, _process.STACK_SIGNAL), stack_file)
-    faulthandler.enable()
-    _probe.start(own.folder)
+    _context.begin(variables)
     if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork; NumPy does not.
         sys.modules["numpy.random"].seed()
+    if closes_ports:
+        _parent.on_tick.append(_listeners.turn_on())
     if coverage:
         _line_coverage.start(coverage)
-    return _NO_REPLY
+
+
+def serve() -> None:
+    """Says that this worker is ready, and answers requests until the parent stops it."""
+    reply(Reply())
+    while not isinstance(message := _receive(), Stop):
+        # A request that failed before its first step has nothing to do in the others.
+        reply(_answer(message) if isinstance(message, Request) else Reply())
+
+
+def _receive() -> object:
+    if (message := _parent.receive()) is None:
+        leave(0)
+    return message
+
+
+def _answer(request: Request) -> Reply:
+    try:
+        if context := request.context and request.context.with_workers_own():
+            context.apply_before_imports()
+        request.call.import_modules()
+        if context:
+            context.apply_after_imports()
+        function, args = request.call.open()
+        return function(*args) or Reply()
+    except BaseException as error:
+        return Reply((_outcome.of_exception(error),))
 
 
 def notify(*outcomes: Outcome) -> None:
     """Tells the parent at once, ahead of the reply."""
-    tell(Notice(outcomes))
+    _parent.send(Notice(outcomes))
 
 
-def tell(notice: Notice) -> None:
-    if os.getpid() == _pid:  # A test's own fork must not write into its parent's channel.
-        _send(notice)
+def reply(message: Reply) -> None:
+    if not _parent.is_connected():  # A test forked, and its child has come back here.
+        os._exit(0)
+    outcomes = (*message.outcomes, *map(_outcome.of_exception, _listeners.take_errors()))
+    notes = tuple(STATE.take_notes())
+    _parent.send(Reply(outcomes, message.value, _line_coverage.measured(), notes))
 
 
-def pause(reply: Reply) -> Any:
-    """Answers the request in hand, then serves others until one calls `resume`.
-
-    That request becomes the one in hand, and its value is returned. So a function can span several
-    requests, as a pytest session and a test's three phases do.
-    """
-    _reply(reply)
-    return _serve().value
-
-
-class _Resumption(NamedTuple):
-    value: Any
-
-
-def resume(value: Any = None) -> _Resumption:
-    """What the parent calls to end the innermost `pause`."""
-    return _Resumption(value)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(ValueError, OSError):  # A test may have closed it.
-            stream.flush()
-
-
-def _send(message: Notice | Reply) -> None:
-    _flush()
-    data = _messages.encode(message)
-    with _sending:
-        _channel.sendall(data)
-
-
-def _answer(request: Request) -> Any:
-    try:
-        if request.context:
-            request.context.apply_before_imports()
-        request.call.import_modules()
-        if request.context:
-            request.context.apply_after_imports()
-        function, args = request.call.open()
-        return function(*args)
-    except BaseException as error:
-        return Reply((_outcome.of_exception(error),))
+def wait_to_proceed() -> Proceed:
+    """Waits in the middle of a request, after a reply or a notice that says so."""
+    if not isinstance(message := _receive(), Proceed):
+        leave(1)
+    return message
 
 
 def leave(code: int) -> NoReturn:
     """Exits as a program would, but waits for no thread: one of them may never end."""
     atexit._run_exitfuncs()
-    _flush()
+    _parent.flush()
     os._exit(code)
-
-
-def _reply(reply: Reply) -> None:
-    if os.getpid() != _pid:  # A test forked, and its child has come back here.
-        os._exit(0)
-    notes = tuple(STATE.take_notes())
-    _send(reply._replace(coverage=_line_coverage.measured(), notes=notes))
-
-
-def _serve() -> _Resumption:
-    while True:
-        while (request := _messages.take(_received)) is None:
-            data = _channel.recv(_messages.CHUNK_BYTES)
-            if not data:
-                leave(0)
-            _received.extend(data)
-        answer = _answer(request)
-        if isinstance(answer, _Resumption):
-            return answer
-        if answer is not _NO_REPLY:
-            _reply(answer if isinstance(answer, Reply) else Reply())
-        if request.last:
-            leave(0)
-
-
-def main(descriptor: str) -> NoReturn:
-    global _channel, _pid
-    _pid = os.getpid()
-    _channel = socket.socket(fileno=int(descriptor))
-    _channel.set_inheritable(False)
-    _channel.setblocking(True)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    try:
-        _serve()
-    except BaseException:
-        traceback.print_exc()
-    leave(1)

@@ -5,7 +5,7 @@ _strategy     runs a function on each device of the mesh
 _rows         the compiled operations that the strategy is made of
 _switches     the global settings
 _optimizers   the optax counterparts
-_launched     leaves a cluster and interrupts collectives, under a launcher
+_gloo         interrupts collectives
 _programs     compares the programs that processes run, and lists the collectives in their `_hlo`
 _waits        tells deadlock detection of a pending collective
 _internals    every private name of JAX that these use
@@ -37,8 +37,8 @@ _versions.require("JAX", jax.__version__, "0.6.2")
 # ruff: noqa: E402
 from strategies._backends._jax import (
     _devices,
+    _gloo,
     _internals,
-    _launched,
     _optimizers,
     _programs,
     _strategy,
@@ -52,16 +52,14 @@ _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Connecti
 _REFUSED = re.compile(r"Gloo context initialization failed: (ALREADY_EXISTS|.*address\.cc.* vs 0)")
 
 
-class JaxBackend(_native.NativeBackend, backend.Launchers):
+class JaxBackend(_native.NativeBackend):
     name = "jax"
     shares_gpus = False
+    spans_machines = True
 
     # In a worker, the platform of its cluster's mesh.
     _joined_platform: str | None = None
-    # In a worker, the number of CPUs that a test module sets. A worker may import that module
-    # after JAX has started, when setting any other number than the present one is an error.
-    _programs_cpus = -1
-    _is_launched = False
+    _has_fixed_devices = False
 
     def gpu_count(self, physical: bool) -> int:
         return _devices.accelerator_count("gpu")
@@ -88,6 +86,9 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         elif topology.gpus and not simulated:  # Or this process would leave its workers no memory.
             os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+    def has_exactly(self, topologies: Sequence[Topology], simulated: bool) -> bool:
+        return _devices.are_all([x for each in topologies for x in _native.placed(each, simulated)])
+
     def cluster(self, topology: Topology) -> ClusterShape | None:
         cluster = super().cluster(topology)
         return cluster and dataclasses.replace(cluster, share_gpu=False)
@@ -96,33 +97,29 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
         return ["numpy.random"]
 
     def capture_state(self) -> dict[str, Any]:
-        return {**_settings.capture(_switches.table()), "cpus": _devices.programs_cpu_count()}
+        return _settings.capture(_switches.table())
 
     def restore_state(self, state: dict[str, Any]) -> None:
         _settings.restore(_switches.table(), state)
-        self._programs_cpus = state["cpus"]
         # Several workers, and the main process, may all open one card.
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
+    def has_started(self) -> bool:
+        return _devices.has_started()
+
     def join_cluster(self, topology: Topology, simulated: bool, task: Task) -> None:
         devices = _native.placed(topology, simulated)
-        self._joined_platform = devices[0][0]
-        needs = [devices]
-        for other in topology.alongside:  # Whether each of them is simulated is not known here.
-            needs += [_native.placed(other, False), _native.placed(other, simulated)]
+        others = [x for each in topology.alongside for x in _native.placed(each, simulated)]
+        self._has_fixed_devices = bool(others) or topology.cluster.is_multi_process
         if not topology.cluster.is_multi_process:
-            self._joined_platform = None
-            for each in needs:
-                _devices.reserve(each)
+            if others:
+                _devices.fix(others)
             return
-        if simulated or not any(x.gpus or x.tpus for x in (topology, *topology.alongside)):
-            jax.config.update("jax_platforms", "cpu")
-        if cpus := max(map(_devices.cpus_among, needs)):
-            _devices.fix_cpus(max(cpus, self._programs_cpus))
+        self._joined_platform = devices[0][0]
+        _devices.fix([*devices, *others])
         deadlocks.add_wait_reader(_waits.JaxWaitReader())
         _programs.start_comparing()
-        if not self._is_launched:
-            _launched.watching_gloo().start()
+        _gloo.watching_gloo(hostname=task.host).start()
         address = _native.leader_address(task).replace("localhost", "127.0.0.1")
         # gRPC would send even this address to a proxy that the environment names.
         direct = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
@@ -145,27 +142,10 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
                 with jax.transfer_guard("allow"), jax.no_tracing(False):
                     (jax.device_put(0, device) + 1).block_until_ready()
 
-    def join_launched(
-        self, topology: Topology, simulated: bool, task: Task, is_new: bool, seconds: float
-    ) -> None:
-        if not is_new:
-            return
-        self._is_launched = True
-        _launched.leave()
-        if topology.gpus and not simulated:
-            _launched.use_own_cards(topology.gpus)
-        self.join_cluster(topology, simulated, task)
-        own = task.cluster_spec[task.task_type][task.task_id]
-        with _launched.watching_gloo(hostname=own.rpartition(":")[0].strip("[]")):
-            jax.devices()  # Every rank must start JAX, even one whose test will not.
-
-    def end_step(self, left_early: bool) -> None:
-        self.end_worker_case()
-
     def interrupt(self) -> None:
-        _launched.interrupt()
-        if self._joined_platform and not self._is_launched:
-            _launched.refuse_connections()
+        _gloo.interrupt()
+        if self._joined_platform:
+            _gloo.refuse_connections()
 
     def is_caused_by_peer(self, error: BaseException) -> bool:
         text = str(error)
@@ -210,8 +190,7 @@ class JaxBackend(_native.NativeBackend, backend.Launchers):
 
     def set_logical_devices(self, device_type: str, count: int) -> None:
         if device_type == "CPU":
-            # Every process's devices are in `jax.devices()`, which is to be the fixture's mesh.
-            if self._joined_platform is None:
+            if not self._has_fixed_devices:  # `jax.devices()` is to be the fixture's mesh.
                 _devices.provide_cpus(count)
         elif (found := _devices.accelerator_count(device_type.lower())) < count:
             raise RuntimeError(

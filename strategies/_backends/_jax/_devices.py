@@ -24,8 +24,8 @@ _NO_DEVICE = {
 # If a plugin fails to load, JAX only logs that, and then knows no such backend.
 _BROKEN_PLUGIN = re.compile("plugin configuration error.*GPU may be present", re.DOTALL)
 
-# The last number of CPUs that this module set, and the last that the program's own code did.
-_provided = _programs = -1
+
+_update = jax.config.update
 
 
 @functools.cache
@@ -81,10 +81,10 @@ def has_started() -> bool:
     """Returns whether JAX has fixed its devices, which it shows only by refusing a change."""
     count = jax.config.values[_CPU_COUNT]
     try:
-        jax.config.update(_CPU_COUNT, count + 1)
+        _update(_CPU_COUNT, count + 1)
     except RuntimeError:
         return True
-    jax.config.update(_CPU_COUNT, count)
+    _update(_CPU_COUNT, count)
     return False
 
 
@@ -107,18 +107,8 @@ def _cpu_count() -> int:
     return int(flags[-1]) if flags else 1
 
 
-def programs_cpu_count() -> int:
-    """Returns the number of CPUs that the program gave to `jax.config.update`, or -1."""
-    global _programs
-    count = jax.config.values[_CPU_COUNT]
-    if count not in (_provided, int(os.environ.get(_CPU_COUNT.upper(), -1))):
-        _programs = count
-    return _programs
-
-
 def provide_cpus(count: int) -> None:
     """Provides at least `count` CPU devices, or raises RuntimeError if it is too late."""
-    global _provided
     if count == 0:
         return
     _allow_cpus()
@@ -135,19 +125,40 @@ def provide_cpus(count: int) -> None:
             f"Set JAX_NUM_CPU_DEVICES={count} in the environment, or move the code that makes "
             "arrays at import time into the tests."
         )
-    programs_cpu_count()  # Notes it before it is overwritten.
-    _provided = count
     jax.config.update(_CPU_COUNT, count)
 
 
-def fix_cpus(count: int) -> None:
-    """Has JAX start with exactly `count` CPU devices, whatever the environment says."""
-    _allow_cpus()
-    jax.config.update(_CPU_COUNT, count)
+def fix(devices: Sequence[tuple[str, int]]) -> None:
+    """In a worker: has JAX start with just these, whatever the environment or a module says."""
+    counts = _counts(devices)
+    if "cpu" in counts:
+        _allow_cpus()
+        _update(_CPU_COUNT, counts["cpu"])
+    if counts.keys() == {"cpu"}:
+        _update("jax_platforms", "cpu")
+    if "gpu" in counts:
+        _update("jax_cuda_visible_devices", ",".join(map(str, range(counts["gpu"]))))
+    vars(jax.config)["update"] = lambda name, val: (
+        None if name == _CPU_COUNT else _update(name, val)
+    )
+
+
+def _counts(devices: Sequence[tuple[str, int]]) -> dict[str, int]:
+    return {platform: index + 1 for platform, index in sorted(devices)}
+
+
+def are_all(devices: Sequence[tuple[str, int]]) -> bool:
+    """Returns whether `jax.devices()` has no more than these here, and no fewer."""
+    counts = _counts(devices)
+    if "tpu" in counts or not counts:  # No other process could open a TPU.
+        return True
+    if counts.get("gpu", 0) != accelerator_count("gpu") or accelerator_count("tpu"):
+        return False
+    return "cpu" not in counts or counts["cpu"] == _cpu_count()
 
 
 def cpus_among(devices: Sequence[tuple[str, int]]) -> int:
-    return max((index + 1 for platform, index in devices if platform == "cpu"), default=0)
+    return _counts(devices).get("cpu", 0)
 
 
 def reserve(devices: Sequence[tuple[str, int]]) -> None:

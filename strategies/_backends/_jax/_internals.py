@@ -17,7 +17,7 @@ from combinations.backend import require_names
 
 # `check` names what is missing, in the runs that need it.
 with contextlib.suppress(ImportError):
-    from jax._src import api, config, dispatch, distributed, pjit
+    from jax._src import api, config, distributed, pjit
     from jax._src.interpreters import pxla
     from jax._src.lib import _jax
 with contextlib.suppress(ImportError):
@@ -27,7 +27,7 @@ with contextlib.suppress(ImportError):
 __tracebackhide__ = True
 
 _OF_RUNS = """
-    jax._src.{api,dispatch,distributed} jax._src.config:no_tracing
+    jax._src.{api,distributed} jax._src.config:no_tracing
     jax._src.pjit:_cpp_pjit(cache_miss) jax._src.pjit:_cpp_pjit_cache_{fun_only,explicit_attributes}
     jax._src.lib:_jax.{PjitFunctionCache.clear_all,LoadedExecutable.hlo_modules}
     jax._src.interpreters.pxla:ExecuteReplicated.{name,in_handler,out_handler,xla_executable}
@@ -68,11 +68,6 @@ def gloo_factory() -> tuple[object, str]:
 def key_value_store() -> Any:
     """Returns the client through which the processes of a cluster exchange their addresses."""
     return distributed.global_state.client
-
-
-def forget_effects() -> None:
-    """Drops the last computation of each device, whose error JAX would raise again and again."""
-    dispatch.runtime_tokens.clear()
 
 
 class Executable(NamedTuple):

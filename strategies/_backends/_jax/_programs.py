@@ -18,8 +18,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
-from combinations.backend import CollectiveCall
+from combinations.backend import CollectiveCall, turns
 from combinations.backend.deadlocks import users_place
 from strategies import _traffic
 from strategies._backends._jax import _hlo, _internals
@@ -137,6 +138,7 @@ def _before_run(key: object, executable: _internals.Executable) -> None:
         _case.unposted[program.processes].append(program.run._replace(place=place))
     if program.run.has_collective:
         _case.post(program.processes)
+        turns.pause(())
 
 
 @functools.cache
@@ -147,6 +149,9 @@ def _intercept() -> None:
 def start_comparing() -> None:
     global _case
     _case = _Case(0)
+    # The other calls return before their peers have answered, so no turn can start after them.
+    for name in ("broadcast_one_to_all", "process_allgather"):
+        setattr(multihost_utils, name, turns.waiting()(getattr(multihost_utils, name)))
     _intercept()
 
 

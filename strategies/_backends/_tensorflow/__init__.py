@@ -76,12 +76,12 @@ class TensorFlowBackend(
     backend.Backend,
     backend.Devices,
     backend.Clusters,
-    backend.Launchers,
     backend.Optimizers,
     backend.Versions,
 ):
     name = "tensorflow"
     reuses_own_clusters = False
+    spans_machines = True
 
     # In a worker, how the main process has set its cards up.
     _parents_gpus: _devices.GpuSettings
@@ -129,18 +129,16 @@ class TensorFlowBackend(
         _switches.restore(state)
         self._parents_gpus = state.gpus
 
+    def has_started(self) -> bool:
+        return _internals.has_started()
+
     def join_cluster(self, topology: Topology, simulated: bool, task: Task) -> None:
         _devices.take_on(self._parents_gpus)
+        if task.cards and task.cards.are_enough:
+            _devices.keep_share(task.cards.place, task.cards.sharers)
         _clusters.join(topology, simulated, task)
         # The test's module is imported next. It has already had its effect, in the main process.
         _internals.ignore_device_settings(while_=lambda: backend.current_case() is None)
-
-    def join_launched(
-        self, topology: Topology, simulated: bool, task: Task, is_new: bool, seconds: float
-    ) -> None:
-        _clusters.stop_coordinators()
-        if is_new:
-            _clusters.rejoin(topology, simulated, task)
 
     def interrupt(self) -> None:
         _internals.abort_collectives("The other ranks will not join this collective.")

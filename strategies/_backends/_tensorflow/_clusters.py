@@ -1,4 +1,4 @@
-"""Multi-worker and parameter-server strategies, in workers or in a launcher's processes."""
+"""Multi-worker and parameter-server strategies."""
 
 import contextlib
 import itertools
@@ -48,18 +48,11 @@ def join(topology: Topology, simulated: bool, own: Task) -> None:
             parameter_server_strategy(topology, simulated)
 
 
-def rejoin(topology: Topology, simulated: bool, own: Task) -> None:
-    """`join`, for a launcher's process. Its context is replaced if it is too late for a cluster."""
-    if _internals.has_started() or _internals.is_in_cluster():
-        _internals.restart()
-        _internals.forget_cluster()
-    join(topology, simulated, own)
-
-
 @contextlib.contextmanager
 def _binding_port() -> Iterator[None]:
     try:
-        yield
+        with servers.on_loopback():
+            yield
     except tf.errors.OpError as error:
         if "Could not start gRPC server" in error.message:
             raise servers.PortTakenError(error.message) from None

@@ -55,6 +55,11 @@ def take_on(parent: GpuSettings) -> None:
             tf.config.experimental.set_memory_growth(card, True)
 
 
+def keep_share(place: int, sharers: int) -> None:
+    """Hides the cards of the other ranks that a launcher has started on this machine."""
+    tf.config.set_visible_devices(tf.config.get_visible_devices("GPU")[place::sharers], "GPU")
+
+
 def keep_gpus(count: int) -> None:
     """Hides all cards but the first `count`."""
     tf.config.set_visible_devices(tf.config.get_visible_devices("GPU")[:count], "GPU")

@@ -187,19 +187,6 @@ def restart() -> None:
     tf.config.experimental.set_synchronous_execution(synchronous)
 
 
-def is_in_cluster() -> bool:
-    live = context.context()
-    return live._server_def is not None or live._collective_ops_server_def is not None
-
-
-def forget_cluster() -> None:
-    """Drops what `restart` has carried over of a cluster."""
-    live = context.context()
-    live._server_def = live._collective_ops_server_def = live._coordination_service_config = None
-    live._collective_leader = live._collective_device_filters = None
-    live._collective_scoped_allocator_enabled_ops = live._collective_use_nccl_communication = None
-
-
 def abort_collectives(message: str) -> None:
     """Makes each pending collective raise, and each later one until there is a new strategy."""
     context.context().abort_collective_ops(tf.errors.CANCELLED, message)

@@ -2,7 +2,7 @@
 
 _ranks        each rank's device, transport and variables
 _world        a default group that lasts from case to case
-_workers      that group in this library's workers; `_launched` in a launcher's
+_workers      that group in workers
 _alone        the group of a fixture with one replica
 _strategy     the strategy; `_mesh` is its mesh
 _calls        enters each call of the `_operators` in the `_ledger` that all ranks share
@@ -37,7 +37,6 @@ from strategies._backends._torch import (
     _async,
     _calls,
     _compiler,
-    _launched,
     _optimizers,
     _ranks,
     _strategy,
@@ -53,8 +52,9 @@ _PEER_LEFT = re.compile(r"Connection (closed|reset) by peer|Broken pipe|failed t
 _ABORTED = re.compile(r"gloo|pair closure")
 
 
-class TorchBackend(_native.NativeBackend, backend.Launchers):
+class TorchBackend(_native.NativeBackend):
     name = "torch"
+    spans_machines = True
 
     def gpu_count(self, physical: bool) -> int:
         return _ranks.card_count()
@@ -90,9 +90,12 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1))
         deadlocks.add_wait_reader(_waits.Reader())
 
+    def has_started(self) -> bool:
+        return bool(torch.cuda.is_initialized() or dist.is_initialized())
+
     def join_cluster(self, topology: Topology, simulated: bool, task: Task) -> None:
         if task.worker_count > 1:
-            _workers.join(_ranks.in_pool(topology, simulated, task.rank), task)
+            _workers.join(_ranks.of_task(topology, simulated, task), task)
 
     def end_worker_case(self) -> None:
         _workers.end_case()
@@ -103,28 +106,16 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
         is_aborted = _workers.has_aborted and _ABORTED.search(str(error))
         return isinstance(error, RuntimeError) and bool(is_aborted or _PEER_LEFT.search(str(error)))
 
-    def join_launched(
-        self, topology: Topology, simulated: bool, task: Task, is_new: bool, seconds: float
-    ) -> None:
-        _launched.join(_ranks.under_torchrun(topology, simulated), task, seconds)
-
-    def end_step(self, left_early: bool) -> None:
-        _launched.end_step(left_early)
-
-    def begin_step(self, is_case_over: bool, was_interrupted: bool) -> None:
-        _launched.begin_step(is_case_over, was_interrupted)
-
-    def hopeless_wait(self) -> Exception | None:
-        return _launched.hopeless_call()
+    def advice(self, error: str) -> str:
+        if "initialize the default process group twice" not in error:
+            return ""
+        return (
+            "A strategy fixture starts the default process group before set-up. Remove your own "
+            "init_process_group, or put it under `if not dist.is_initialized():`."
+        )
 
     def interrupt(self) -> None:
-        if _launched.rank_count():
-            _launched.abort()
-        else:
-            _workers.abort()
-
-    def broadcast_at_launch(self, value: str | None, seconds: float) -> str:
-        return _launched.broadcast(value, seconds)
+        _workers.abort()
 
     @contextlib.contextmanager
     def around_case(self, topology: Topology, simulated: bool) -> Iterator[None]:
@@ -137,9 +128,6 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
     def strategy(self, topology: Topology, simulated: bool) -> _strategy.Strategy:
         if topology.replicas == 1:
             rank = _ranks.in_pool(topology, simulated, 0)
-        elif _launched.rank_count() == topology.replicas:
-            rank = _ranks.under_torchrun(topology, simulated)
-            _launched.provide_group(rank)
         else:
             rank = _workers.own_rank()
         resolver = None
@@ -160,7 +148,6 @@ class TorchBackend(_native.NativeBackend, backend.Launchers):
                     stack.enter_context(torch.cuda.device(strategy.device))
                 if strategy.num_replicas_in_sync == 1 and not dist.is_initialized():
                     stack.enter_context(_alone.world(strategy._rank))  # `setUp` destroyed it.
-                _alone.set_up.close()
             try:
                 yield
             except BaseException as error:

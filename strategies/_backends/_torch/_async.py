@@ -16,6 +16,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from combinations.backend import turns
 from strategies import _torch_internals
 from strategies._backends._torch._buffers import Buffers
 from strategies._backends._torch._ledger import Call, Ledger
@@ -142,7 +143,8 @@ class _Handle(dist.Work):  # type: ignore[misc]
 
     @_torch_internals.untraced
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
-        self._pending.wait(*filter(None, [timeout]))
+        with turns.waiting(()):
+            self._pending.wait(*filter(None, [timeout]))
         return True
 
     @_torch_internals.untraced

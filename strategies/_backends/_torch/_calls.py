@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import re
 import sys
+import threading
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,7 @@ from typing import Any, Literal
 
 import torch.distributed as dist
 
-from combinations.backend import CollectiveCall, UnsupportedError
+from combinations.backend import CollectiveCall, UnsupportedError, turns
 from combinations.backend.deadlocks import users_place
 from strategies import _torch_internals, _traffic
 from strategies._backends._torch import _async, _buffers
@@ -213,6 +214,9 @@ def make_call(name: str, arguments: Arguments, proceed: Proceed) -> Any:
         proceed(arguments)
         return _async.after(call.group)
     ledger.record(call)
+    if threading.current_thread() is threading.main_thread():
+        turns.pause(call.peers)
+        _torch_internals.after_backward(turns.resume)  # DDP and FSDP wait there, unseen.
     if not operator.is_message:
         _check_agreement(ledger, call, group)
     if call.is_queued:
@@ -233,6 +237,7 @@ def make_call(name: str, arguments: Arguments, proceed: Proceed) -> Any:
             error.args = (f"{_ranks_text(owing)} left out {call}: {error}",)
         raise
     _async.after(call.group, earlier)
+    turns.resume()
     return result
 
 

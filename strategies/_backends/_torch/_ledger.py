@@ -57,14 +57,12 @@ class Exit(NamedTuple):
 
     Attributes:
         rank: Whose it is.
-        failed: Whether the case failed there. Only torchrun's ranks tell each other that.
         destroyed_world: Whether the test destroyed the default group.
         group_count: How many groups the rank has made.
         risked_timeout: Whether it made a call that can have a timeout of its own.
     """
 
     rank: int
-    failed: bool
     destroyed_world: bool
     group_count: int
     risked_timeout: bool

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from combinations.backend import Topology
+from combinations.backend import Task, Topology
 from strategies._backends import _native
 
 # Tells the ranks that this library starts from those of torchrun.
@@ -65,8 +65,19 @@ def in_pool(topology: Topology, simulated: bool, index: int) -> Rank:
     return Rank(index, len(on_gpu), device, transport, len(set(on_gpu)) > 1)
 
 
-def variables(rank: Rank, port: int) -> dict[str, str]:
-    """Returns what torchrun would set for a rank of `in_pool`, with its sockets on loopback."""
+def of_task(topology: Topology, simulated: bool, task: Task) -> Rank:
+    """Returns a worker's rank."""
+    rank = in_pool(topology, simulated, task.rank)
+    if task.cards is None:
+        return rank
+    on_gpu = _on_gpu(topology, simulated)
+    has_nccl = all(on_gpu) and task.cards.are_enough and dist.is_nccl_available()
+    device = _device(on_gpu[task.rank], task.cards.place)
+    return dataclasses.replace(rank, device=device, transport="nccl" if has_nccl else "gloo")
+
+
+def variables(rank: Rank, port: int, task: Task | None = None) -> dict[str, str]:
+    """Returns what torchrun would set for a rank. On one machine, its sockets are on loopback."""
     found: dict[str, object] = {
         "RANK": rank.index,
         "ROLE_RANK": rank.index,
@@ -87,15 +98,13 @@ def variables(rank: Rank, port: int) -> dict[str, str]:
     }
     if rank.count > 1:
         found["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", 1)
-    if interface := _LOOPBACK_INTERFACES.get(sys.platform):
+    if task and task.node:
+        found.update(GROUP_RANK=task.node.number, GROUP_WORLD_SIZE=task.node.total)
+        found.update(LOCAL_WORLD_SIZE=task.node.local_count)
+        if rank.device.type != "cuda":  # Else it names the rank's card.
+            found.update(LOCAL_RANK=task.node.local_rank)
+    if task and task.is_launched:
+        found.update(MASTER_ADDR=_native.leader_address(task).rpartition(":")[0].strip("[]"))
+    elif interface := _LOOPBACK_INTERFACES.get(sys.platform):
         found.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
     return {name: str(value) for name, value in found.items()}
-
-
-def under_torchrun(topology: Topology, simulated: bool) -> Rank:
-    """Returns a launched process's rank. Its one group serves both CPU and GPU fixtures."""
-    index, on_gpu = int(os.environ["RANK"]), _on_gpu(topology, simulated)
-    device = _device(on_gpu[index], int(os.environ["LOCAL_RANK"]))
-    has_nccl = _has_nccl_for(int(os.environ["LOCAL_WORLD_SIZE"]))
-    transport = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
-    return Rank(index, len(on_gpu), device, transport, len(set(on_gpu)) > 1)

@@ -24,14 +24,12 @@ class World:
         rank: Who this process is.
         store: Where the ranks meet.
         journal: Where they enter their calls.
-        **options: For `init_process_group`.
     """
 
-    def __init__(self, rank: Rank, store: Any, journal: Journal, **options: Any) -> None:
+    def __init__(self, rank: Rank, store: Any, journal: Journal) -> None:
         self.rank = rank
         self.ledger = Ledger(journal, rank.count)
         self._store = store
-        self._options = options
         self._starts = 0
         _calls.enter_in(self.ledger)
         self._start()
@@ -47,7 +45,6 @@ class World:
             rank=self.rank.index,
             world_size=self.rank.count,
             device_id=self.rank.bound_device,
-            **self._options,
         )
         self._group = dist.group.WORLD
         self._info = _calls.info_of(self._group)
@@ -69,11 +66,9 @@ class World:
         _mesh.forget_all()
         self._start()
 
-    def leave_case(self, failed: bool = False) -> None:
+    def leave_case(self) -> None:
         risked, self.ledger.risked_timeout = self.ledger.risked_timeout, False
-        self.ledger.record(
-            Exit(self.rank.index, failed, not self.is_default, dist.get_pg_count(), risked)
-        )
+        self.ledger.record(Exit(self.rank.index, not self.is_default, dist.get_pg_count(), risked))
 
     def is_spoilt_by(self, ending: FinishedCase) -> bool:
         """Returns whether the next case needs a new group. Every rank must ask, and all agree."""

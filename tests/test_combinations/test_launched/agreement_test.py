@@ -8,13 +8,10 @@ from tests import launches, user_runs
 from tests.launches import BAD
 
 PLAIN_BACKEND = """
-import json, os
-import combinations
 from combinations import backend
-from strategies.strategy_combinations import topology
 
-class Plain(backend.Backend, backend.Clusters, backend.Launchers):
-    name = "plain"
+class Plain(backend.Backend, backend.Clusters):
+    name, spans_machines = "plain", True
     def strategy(self, topology, simulated):
         return topology
     def evaluate(self, value):
@@ -23,12 +20,19 @@ class Plain(backend.Backend, backend.Clusters, backend.Launchers):
         return value
 
 BACKEND = Plain()
-backend.register("plain", "plain:BACKEND")
-CONFIG = json.loads(os.environ.get("TF_CONFIG", "{}"))
+"""
+HELPERS = """
+import combinations.backend
+from strategies.strategy_combinations import topology
+
+combinations.backend.register("plain", "plain_backend:BACKEND")
 RANK, COUNT = combinations.process_index(), combinations.process_count()
 on_all = combinations.generate(combinations.combine(strategy=topology(COUNT)))
 """
-PLAIN = {"files": {"plain.py": PLAIN_BACKEND}, "env": {"COMBINATIONS_BACKEND": "plain"}}
+PLAIN = {
+    "files": {"plain.py": HELPERS, "plain_backend.py": PLAIN_BACKEND},
+    "env": {"COMBINATIONS_BACKEND": "plain"},
+}
 
 CLASSES = """
 import os, pathlib, threading, time, unittest
@@ -53,7 +57,6 @@ class A(unittest.TestCase):
     def test_identity(self, strategy):
         self.assertEqual((process_index(), process_count()), (RANK, COUNT))
         self.assertEqual(os.environ["RANK"], str(RANK))
-        self.assertEqual(multi_process_runner.get_barrier().wait(), RANK)
         pathlib.Path(f"seed{RANK}").write_text(str(STATE.running.seed))
         multi_process_runner.get_barrier().wait()
         seeds = {pathlib.Path(f"seed{rank}").read_text() for rank in range(COUNT)}
@@ -63,9 +66,9 @@ class A(unittest.TestCase):
     def test_unfit(self, strategy):
         self.fail()
 
-    @generate(combine(num_workers=COUNT))
+    @generate(combine(num_workers=2))
     def test_own_cluster(self):
-        self.fail()
+        self.assertEqual(process_count(), 2)
 
     @generate(combine(x=1))
     def test_values_only(self, x):
@@ -124,7 +127,14 @@ class A(unittest.TestCase):
     @on_all
     def test_hangs(self, strategy):
         if LAST:
-            threading.Event().wait()
+            time.sleep(100)
+
+    @on_all
+    def test_dies(self, strategy):
+        if LAST:
+            print("last words")
+            os._exit(3)
+        multi_process_runner.get_barrier().wait()
 
     @on_all
     def test_folder(self, strategy):
@@ -201,7 +211,7 @@ def test_set_up(strategy, bad_set_up):
 @pytest.mark.skipif(RANK == 1, reason="by its mark")
 @on_all
 def test_mark(strategy):
-    raise SystemError("the body ran")
+    assert RANK == 0
 
 @pytest.mark.xfail(strict=True, raises=KeyError)
 @on_all
@@ -229,24 +239,35 @@ def test_expected(strategy):
 def test_differs(strategy, meets_at_teardown):
     combinations.record("count", combinations.process_count())
 
+@pytest.fixture
+@combinations.once
+def large():
+    with open("once.log", "a") as log:
+        log.write("x")
+    return bytes(5_000_000)
+
 @on_all
-def test_the_last(strategy):
-    pass
+def test_the_last(strategy, large, tmp_path):
+    with open("once.log") as log:
+        assert (log.read(), len(large), tmp_path.is_dir()) == ("x", 5_000_000, True)
 """
 
 SHORT = """
-import os, unittest
+import os, time, unittest
 from absl.testing import absltest
-from combinations import multi_process_runner
+from combinations import in_main_process, multi_process_runner
 from plain import RANK, on_all
+
+if RANK == 1 and in_main_process():
+    with open("host", "w") as file:
+        print(os.getpid(), file=file)
 
 class Case(unittest.TestCase):
     @on_all
     def test_1(self, strategy):
-        if RANK == 1 and os.environ.get("DIES"):
-            os._exit(3)
-        if RANK == 1 and os.environ.get("STOPS"):
-            raise KeyboardInterrupt
+        if RANK == 1 and os.environ.get("SIGNAL"):
+            os.kill(int(open("host").read()), int(os.environ["SIGNAL"]))
+            time.sleep(100)
         multi_process_runner.get_barrier().wait()
 
     @on_all
@@ -276,8 +297,8 @@ class AgreementTest(launches.TestCase):
             "test_identity": ["passed"],
             "unfit_test_strategy_Topology1": ["skipped", f"Needs 1 rank, and {launcher}"],
             "unfit_test_strategy_Topology7": ["skipped", "Needs 7 ranks"],
-            "test_own_cluster": ["skipped", "a cluster of its own"],
-            "test_values_only": ["failed", f"{last}: .*with no strategy"],
+            "test_own_cluster": ["passed"],
+            "test_values_only": ["passed"],
             "test_bad_set_up": ["failed", f"{last}: .*in set-up"],
             "test_bad_teardown": ["failed", f"{last}: .*in teardown"],
             "test_two_errors": [BAD, "rank 0: KeyError", f"{last}: .*second"],
@@ -285,9 +306,10 @@ class AgreementTest(launches.TestCase):
             "test_skip_and_failure": ["failed", "late"],
             "test_decorator_skips": ["skipped", "by its decorator"],
             "test_subtest": ["failed", "i=1", "in a subtest"],
-            "test_barrier_left_out": [BAD, f"{last.title()} did not reach this barrier"],
+            "test_barrier_left_out": [BAD, "without reaching this barrier"],
             "test_expected": ["expected_failure"],
             "test_hangs": [BAD, f"{last}: .*timeout of 2 s", "in test_hangs"],
+            "test_dies": [BAD, f"{last}: exited with code 3", "last words"],
             "test_folder": [BAD, "a disk that all ranks share"] if run.is_apart else ["passed"],
             "test_compared_test_off_0": ["passed"],
             "test_compared_test_off_1": ["failed", "'total' differs from its reference"],
@@ -298,6 +320,7 @@ class AgreementTest(launches.TestCase):
         }
         self.check(run, expected)
         self.assertNotIn("BrokenBarrierError", run.case("test_bad_set_up")[1])
+        self.assertRegex(str(run.reports[launches.REPORT]), f"on {last}.*with no strategy")
         self.assertIn("outside any matrix", str(run.reports[launches.REPORT]))
         self.assertEqual(list(run.reports), [launches.REPORT])
         summaries = [len(re.findall("(?m)^combinations: ", each)) for each in run.outputs]
@@ -321,8 +344,6 @@ class AgreementTest(launches.TestCase):
         self.assertNotIn("SystemError", run.log)
         self.assertNotIn("BrokenBarrierError", run.log)
         self.assertEqual(run.codes, [1, 1])
-        totals = {re.search(r"(?m)^(\d+ failed.*) in ", each)[1] for each in run.outputs}
-        self.assertLen(totals, 1)
 
 
 @parameterized.parameters("unittest", "pytest")
@@ -337,16 +358,19 @@ class EndingTest(launches.TestCase):
         self.assertEqual(run.codes, [1, 1], run.log)
         self.assertIn("at the very end", str(run.reports[launches.REPORT]))
 
-    def test_a_rank_that_dies_ends_the_run(self, runner):
-        run = short_run(runner, {"DIES": "1"}, count=3)
-        self.check(run, {"test_1": [BAD, "rank 1: its process ended"]})
-        self.assertEqual(run.codes, [1, 3, 1], run.log)
-        self.assertFalse(run.reports[launches.REPORT]["complete"])
+    def test_a_rank_that_dies_fails_the_cases_that_need_it(self, runner):
+        run = short_run(runner, {"SIGNAL": "9"}, count=3)
+        self.check(run, {f"test_{n}": [BAD, "launcher's rank 1 is gone"] for n in (1, 2)})
+        self.assertEqual(run.codes, [1, 137, 1], run.log)
 
-    def test_a_rank_that_is_interrupted_ends_the_run(self, runner):
-        run = short_run(runner, {"STOPS": "1"})
-        self.check(run, {"test_1": [BAD, "rank 1: it has ended its run"]})
-        self.assertNotIn(0, run.codes)
+    def test_a_case_that_only_another_rank_has_is_no_pass(self, runner):
+        source = SHORT.replace("    @on_all\n    def test_2", "    @on_some\n    def test_2")
+        source = source.replace(
+            "class Case", "on_some = on_all if RANK else lambda _: None\nclass Case"
+        )
+        run = launches.run(source, runner=runner, **PLAIN)
+        self.assertIn("Rank 0 does not have this case", run.outputs[0])
+        self.assertEqual(run.codes, [1, 1], run.log)
 
 
 class ArrivalTest(absltest.TestCase):
@@ -354,6 +378,13 @@ class ArrivalTest(absltest.TestCase):
         run = short_run("unittest", {"COMBINATIONS_TIMEOUT": "1"}, absent=[1])
         self.assertRegex(run.outputs[0], r"rank 1 did not arrive at [\d.:]+ within 1 s")
         self.assertEqual(run.codes, [1, None])
+
+    def test_ranks_whose_keys_differ_stop_and_say_how_to_share_one(self):
+        env = {"COMBINATIONS_TIMEOUT": "6"}
+        run = short_run("unittest", env, env_of=lambda rank: {"COMBINATIONS_KEY": str(rank)})
+        self.assertEqual(run.codes, [1, 1], run.log)
+        for output in run.outputs:
+            self.assertIn("Set COMBINATIONS_KEY to one secret", output)
 
     def test_so_is_rank_0(self):
         run = short_run("pytest", {"COMBINATIONS_TIMEOUT": "1"}, absent=[0])

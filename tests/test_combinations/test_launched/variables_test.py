@@ -27,6 +27,7 @@ SLURM = {
     "SLURM_STEP_TASKS_PER_NODE": "2(x3),1",
     "SLURM_STEP_NODELIST": "n[07-09],gpu1",
 }
+MPICH = {"PMI_RANK": "1", "PMI_SIZE": "7", "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2"}
 
 
 def tf_config(job, index, **cluster):
@@ -43,6 +44,16 @@ class VariablesTest(parameterized.TestCase):
         ({**SLURM, **TORCHRUN}, ("torchrun", 3, 4, 1, 2, ("first", 1234))),
         ({**OPEN_MPI, **MASTER}, ("mpirun", 2, 3, 0, 1, ("first", 1234))),
         ({**SLURM, **OPEN_MPI, **MASTER}, ("mpirun", 2, 3, 0, 1, ("first", 1234))),
+        ({**SLURM, **MPICH, **MASTER}, ("mpiexec", 1, 7, 1, 2, ("first", 1234))),
+        (
+            {**SLURM, "PMI_RANK": "6", "PMI_SIZE": "7", **MASTER},
+            ("srun", 6, 7, 0, 1, ("first", 1234)),
+        ),
+        ({**OPEN_MPI, **MASTER, "TF_CONFIG": "{ }"}, ("mpirun", 2, 3, 0, 1, ("first", 1234))),
+        (
+            tf_config("worker", 0, worker=["b:2"], master=["a:1"]),
+            ("TF_CONFIG", 1, 2, 0, 1, ("a", 1)),
+        ),
         ({**SLURM, "MASTER_PORT": " 99 "}, ("srun", 6, 7, 0, 1, ("n07", 99))),
         ({**SLURM, **MASTER, "MASTER_ADDR": "[::1]"}, ("srun", 6, 7, 0, 1, ("::1", 1234))),
         (

@@ -1,13 +1,11 @@
 """Where a pytest fixture runs when its test is in workers, and what the test then sees."""
 
-import functools
-
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 
 from tests.test_combinations.test_parity import runs
 
 TOOLS = """
-import fcntl, os, pathlib, random, socket, tempfile, threading, unittest
+import os, pathlib, random, socket, tempfile, threading, unittest
 from unittest import mock
 import numpy as np, pytest
 from combinations import multi_process_runner, shared_tempdir
@@ -39,9 +37,11 @@ class Settings:
 SETTINGS = Settings()
 """
 
-# Each of these passed when fixtures ran in the main process alone, and still must.
-RELEASED = """
+SCENARIOS = """
+from combinations import once
+
 @pytest.fixture
+@once
 def batch():
     count("batch")
     return np.random.rand(3)
@@ -59,6 +59,7 @@ def server():
         listening.accept()[0].close()  # It raises if the test never called.
 
 @pytest.fixture
+@once
 def port(server): return server.getsockname()[1]
 
 @two
@@ -67,6 +68,7 @@ def test_one_server(port):
     socket.create_connection(("127.0.0.1", port)).close()
 
 @pytest.fixture(scope="session")
+@once
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -77,12 +79,14 @@ def fixed_server(free_port):
         yield listening
 
 @pytest.fixture
+@once
 def address(fixed_server): return fixed_server.getsockname()
 
 @two
 def test_a_server_that_can_start_only_once(address): socket.create_connection(address).close()
 
 @pytest.fixture
+@once
 def folder():
     with tempfile.TemporaryDirectory() as name:
         yield name
@@ -91,6 +95,7 @@ def folder():
 def test_temporary_directory(folder): assert_same_in_all((folder, os.listdir(folder)))
 
 @pytest.fixture
+@once
 def token(monkeypatch): monkeypatch.setenv("TOKEN", os.urandom(8).hex())
 
 @pytest.mark.usefixtures("token")
@@ -98,6 +103,7 @@ def token(monkeypatch): monkeypatch.setenv("TOKEN", os.urandom(8).hex())
 def test_variable(): assert_same_in_all(os.environ["TOKEN"])
 
 @pytest.fixture
+@once
 def ranks(): return multi_process_runner.run(
     lambda: count("task"), multi_process_runner.create_cluster_spec(num_workers=2)
 ).return_value or None
@@ -105,23 +111,12 @@ def ranks(): return multi_process_runner.run(
 @two
 def test_runner_in_a_fixture(ranks): assert counted("task") == 2
 
-NAMES = ["a", "b"] if "PYTEST_XDIST_WORKER" in os.environ else None  # xdist compares them.
-
-@pytest.mark.parametrize("number", [random.random(), random.random()], ids=NAMES)
+@pytest.mark.parametrize("number", [random.random(), random.random()])
 @two
 def test_random_parameter(number): assert_same_in_all(number)
 
 @pytest.fixture
-def card():
-    with open(os.path.join(os.environ["SCRATCH"], "card"), "w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-@pytest.mark.usefixtures("card")
-@two
-def test_file_lock(): pass
-
-@pytest.fixture
+@once
 def saved(tmp_path, monkeypatch):
     monkeypatch.setenv("WEIGHTS", str(tmp_path / "weights.npy"))
     np.save(os.environ["WEIGHTS"], np.random.rand(3))
@@ -130,6 +125,7 @@ def saved(tmp_path, monkeypatch):
     yield np.load(os.environ["WEIGHTS"])
 
 @pytest.fixture
+@once
 def collected(tmp_path, monkeypatch):
     yield
     assert (tmp_path / "log").exists()
@@ -160,29 +156,6 @@ class TestTeardownThatAPeerWaitsFor:
         if is_last():
             multi_process_runner.get_barrier().wait()
 
-class TestFiles:
-    @pytest.fixture(autouse=True)
-    def layout(self, tmp_path):
-        (tmp_path / "sub").mkdir()
-        (tmp_path / "file").write_text("data")
-        yield
-        (tmp_path / "file").unlink()
-
-    @pytest.fixture(autouse=True)
-    def inside(self, tmp_path, monkeypatch):
-        (tmp_path / "work").mkdir()
-        monkeypatch.chdir(tmp_path / "work")
-        monkeypatch.setattr(library, "MODE", "inside")
-        yield
-        (tmp_path / "work").rmdir()
-
-    @two
-    def test_files(self, tmp_path):
-        assert (tmp_path / "file").read_text() == "data" and os.getcwd().endswith("work")
-        assert library.MODE == "inside"
-"""
-
-NEW = """
 @pytest.fixture
 def patched():
     with mock.patch("library.answer", lambda: 0):
@@ -253,17 +226,6 @@ def frozen(monkeypatch):
 def test_frozen_clock(frozen):
     assert is_last() or threading.Event().wait()
     assert False, "told"
-
-@pytest.fixture
-def calls():
-    made = {"order": []}
-    yield made
-    assert made == {"order": ["a"], "done": True}
-
-@both
-def test_what_all_add_is_added_once(calls):
-    calls["order"].append("a")
-    calls["done"] = True
 
 @pytest.fixture
 def spy():
@@ -338,10 +300,10 @@ def absent(): pytest.skip("not here")
 def test_fixture_that_skips(absent): pass
 
 @pytest.fixture
-def exclusive(): assert combinations.in_main_process()
+def exclusive(): assert process_index() == 0
 
 @two
-def test_fixture_that_raises_in_workers(exclusive): pass
+def test_fixture_that_raises_in_one_rank(exclusive): pass
 
 @pytest.fixture
 def strict(tmp_path):
@@ -358,19 +320,10 @@ def events(): return library.EVENTS
 def test_fixture_that_gives_a_global(events): assert events is library.EVENTS
 
 @pytest.fixture
-def weights(): return random.Random()
+def noise(): return np.random.rand(2)
 
-@pytest.fixture
-def first_state(weights): return weights.getstate()
-
-@pytest.fixture
-def noise(weights): return np.random.rand()
-
-@both
-def test_data_about_a_live_argument(weights, first_state, noise):
-    assert weights.getstate() == first_state
-    if process_count() > 1:
-        assert_same_in_all(noise)
+@two
+def test_values_that_differ(noise, seed): assert_same_in_all(noise)
 
 @pytest.fixture
 def pathless(monkeypatch):
@@ -379,24 +332,6 @@ def pathless(monkeypatch):
 
 @both
 def test_removed_variable(pathless): assert "PATH" not in os.environ and library.MODE == "pathless"
-
-@pytest.fixture
-def config():
-    given = {"optimizer": {"rate": 1}, "todo": [1, 2], "by_rank": [None, None], "last": None}
-    yield given
-    assert 9 in given["todo"] and given["by_rank"][0] == 0 and given["last"] is not None
-    assert given["by_rank"][1] == (1 if given["size"] == 2 else None)
-
-@pytest.fixture
-def optimizer(config): return config["optimizer"]
-
-@both
-def test_shared_and_merged_containers(config, optimizer):
-    optimizer["rate"] = 2
-    assert config["optimizer"]["rate"] == 2
-    config["todo"][1:] = [9] * is_last()
-    config["by_rank"][process_index()] = process_index()
-    config.update(last=is_last(), size=process_count())
 
 @pytest.fixture
 def tight():
@@ -424,20 +359,101 @@ def longer_path(monkeypatch):
     yield
     assert not STRAYS.pop("tool", None), "tool"
 
-@pytest.fixture
-def sample(spy): return np.random.rand()
-
 @both
-def test_teardowns_that_count_in_workers(no_strays, finalized, longer_path, spy, sample):
+def test_teardowns_that_count_in_workers(no_strays, finalized, longer_path, spy):
     STRAYS.update(left=True, tool=True, final=True)
 
+@pytest.fixture(autouse=True)
+def never_here(request):
+    assert not combinations.in_main_process() or "workers_2" not in request.node.name
+
 @pytest.fixture
-def cache_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(library, "MODE", tmp_path_factory.mktemp("cache"))
-    return library.MODE
+def database(tmp_path): return tmp_path / "x.db"
 
 @two
-def test_value_that_differs_from_the_patch(cache_folder): pass
+def test_own_folder_if_only_fixtures_ask(database): database.touch(exist_ok=False)
+
+@two
+def test_one_folder_if_the_test_asks(database, tmpdir): assert_same_in_all((database, tmpdir))
+
+@two
+def test_one_folder_if_the_body_asks(request):
+    folder = request.getfixturevalue("tmp_path")
+    (folder / str(process_index())).touch()
+    multi_process_runner.get_barrier().wait()
+    assert len(os.listdir(folder)) == 2
+
+@pytest.fixture
+def loader(num_workers): return num_workers
+
+@generate(combine(num_workers=3))
+def test_cluster_key_that_a_fixture_takes(loader): assert (loader, process_count()) == (3, 1)
+
+@pytest.fixture
+@once
+def lock(): return threading.Lock()
+
+@two
+def test_once_that_cannot_be_sent(lock): pass
+
+@pytest.fixture
+@once
+def size_of(replicas): return replicas[1]
+
+@generate(combine(strategy=topology(2)))
+def test_once_that_needs_the_strategy(size_of): pass
+
+@two
+def test_once_that_is_not_foreseen(request): request.getfixturevalue("batch")
+
+@pytest.fixture
+@once
+def pair(): return (w := [1]), {"w": w}
+
+@pytest.fixture
+@once
+def first(pair): return pair[0]
+
+@two
+def test_once_values_keep_their_aliases(pair, first): assert first is pair[1]["w"]
+
+@pytest.fixture(scope="module")
+@once
+def service():
+    count("service")
+    yield os.getpid()
+    assert counted("client closed") == counted("client")
+
+@pytest.fixture(scope="module")
+def client(service):
+    count("client")
+    yield service
+    count("client closed")
+
+@two
+def test_wide_once_a(client): assert False, "replaces the workers"
+
+@two
+def test_wide_once_b(client): assert (counted("service"), counted("client")) == (1, 4)
+
+@pytest.fixture(scope="module")
+def longer(): os.environ["LONGER"] = os.environ.get("LONGER", "") + "x"
+
+@generate(combine(num_workers=[1, 2], step=[1, 2]))
+def test_wide_variable_is_set_once(longer, step): assert os.environ["LONGER"] == "x"
+
+@pytest.fixture
+def impatient(monkeypatch): monkeypatch.setenv("COMBINATIONS_TIMEOUT", "7")
+
+@two
+def test_option_set_in_a_rank(impatient): pass
+
+class TestOverriding:
+    @pytest.fixture
+    def batch(self, batch): return batch + process_index()
+
+    @two
+    def test_overridden_once(self, batch): assert_same_in_all((batch - process_index()).round(6))
 
 @pytest.fixture
 def last_only():
@@ -469,6 +485,7 @@ def unused():
     called.assert_not_called()
 
 @pytest.fixture(scope="class")
+@once
 def download():
     path = pathlib.Path(os.environ["SCRATCH"], "download")
     path.touch()
@@ -489,60 +506,46 @@ class TestWideTeardown:
 """
 
 
-@functools.cache
-def report_of(scenarios, runner):
-    return runs.run(TOOLS + scenarios, runner, ["-W", "error"], {"library.py": LIBRARY})
+PASSING = """
+    random_data one_server a_server_that_can_start_only_once temporary_directory variable
+    runner_in_a_fixture random_parameter files_match_the_value wide_fixture_with_parameters
+    waits_for_a_teardown seed live_object_checked_at_teardown session_model key strategy_key
+    fixture_that_asks_its_rank per_worker once fixture_that_works_only_in_workers
+    setting_made_by_a_with fixture_that_gives_a_global use zero removed_variable
+    setting_made_by_a_method setting_made_through_an_alias fixture_that_waits_for_a_peers_test
+    own_folder_if_only_fixtures_ask one_folder_if_the_test_asks one_folder_if_the_body_asks
+    cluster_key_that_a_fixture_takes once_values_keep_their_aliases wide_once_b
+    wide_variable_is_set_once overridden_once
+"""
+EXPECTED = {
+    **{name: ["passed"] for name in PASSING.split()},
+    "patch_that_gives_data": ["failed", "assert 0 == 42"],
+    "setting_made_by_a_call": ["failed", "'fast' == 'plain'"],
+    "attribute_of_self": ["failed", "0 != 42"],
+    "array_at_teardown": ["error", "changed in place"],
+    "frozen_clock": ["failed", "told"],
+    "list_at_teardown": ["error", "ValueError('noticed')"],
+    "live_object_that_was_not_used": ["error", "Called 0 times"],
+    "broken_fixture": ["error", "KeyError: 'everywhere'"],
+    "fixture_that_skips": ["skipped", "not here"],
+    "fixture_that_raises_in_one_rank": ["error", "worker-1", "@combinations.once"],
+    "teardowns_that_count_in_workers": ["error", "stray", "tool", "finalized", "Called 0 times"],
+    "failure_after_a_skip_in_set_up": ["failed", "late"],
+    "peer_that_waits_after_a_skip_in_set_up": ["skipped", "not the last"],
+    "xfail": ["error", "to not have been called"],
+    "values_that_differ": ["failed", "The fixture 'noise' gave the ranks different values"],
+    "once_that_cannot_be_sent": ["error", "@once fixture 'lock' gave a value that cannot be sent"],
+    "once_that_needs_the_strategy": ["error", "'size_of' is marked @once", "needs 'strategy'"],
+    "once_that_is_not_foreseen": ["failed", "'batch' is marked @once", "getfixturevalue"],
+    "wide_once_a": ["failed", "replaces the workers"],
+    "option_set_in_a_rank": ["error", "'impatient' sets COMBINATIONS_TIMEOUT in a rank"],
+}
 
 
-class FixturesTest(parameterized.TestCase):
-    @parameterized.parameters("pytest", "xdist")
-    def test_what_was_released_keeps_working(self, runner):
-        report = report_of(RELEASED, runner)
-        self.assertEqual(report.code, 0, report.output)
-        self.assertEqual([case.outcome for case in report.cases.values()], ["passed"] * 12)
-
-    def test_a_fixtures_effect_reaches_the_workers(self):
-        passing = (
-            "seed what_all_add_is_added_once live_object_checked_at_teardown session_model key "
-            "strategy_key fixture_that_asks_its_rank per_worker once "
-            "fixture_that_works_only_in_workers fixture_that_raises_in_workers "
-            "setting_made_by_a_with fixture_that_gives_a_global data_about_a_live_argument "
-            "value_that_differs_from_the_patch use zero removed_variable "
-            "shared_and_merged_containers setting_made_by_a_method "
-            "fixture_that_waits_for_a_peers_test"
-        )
-        expected = {
-            **{name: ["passed"] for name in passing.split()},
-            "patch_that_gives_data": ["failed", "assert 0 == 42"],
-            "setting_made_by_a_call": ["failed", "'fast' == 'plain'"],
-            "attribute_of_self": ["failed", "0 != 42"],
-            "array_at_teardown": ["error", "changed in place"],
-            "frozen_clock": ["failed", "told"],
-            "setting_made_through_an_alias": ["passed"],
-            "list_at_teardown": ["error", "ValueError('noticed')"],
-            "live_object_that_was_not_used": ["error", "Called 0 times"],
-            "broken_fixture": ["error", "KeyError: 'everywhere'"],
-            "fixture_that_skips": ["skipped", "not here"],
-            "teardowns_that_count_in_workers": [
-                "error",
-                "stray",
-                "tool",
-                "finalized",
-                "Called 0 times",
-            ],
-            "failure_after_a_skip_in_set_up": ["failed", "late"],
-            "peer_that_waits_after_a_skip_in_set_up": ["skipped", "not the last"],
-            "xfail": ["error", "to not have been called"],
-        }
-        runs.check_parity(self, report_of(NEW, "pytest"), expected)
-
-    def test_a_guess_is_noted_with_both_marks(self):
-        report = report_of(NEW, "pytest")
-        for name in ("errors", "exclusive", "cache_folder", "download"):
-            self.assertRegex(report.output, rf"fixture {name} (.|\n)*per_worker(.|\n)*once")
-        self.assertIn("fixture config saw what all workers did", report.notes)
-        for name in ("seed", "pid", "prepared", "model", "doubled"):
-            self.assertNotIn(f"fixture {name} ", report.notes)
+class FixturesTest(absltest.TestCase):
+    def test_each_runs_in_every_rank_unless_it_is_marked_once(self):
+        report = runs.run(TOOLS + SCENARIOS, "pytest", ["-W", "error"], {"library.py": LIBRARY})
+        runs.check_parity(self, report, EXPECTED)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,10 @@ class Case(absltest.TestCase):
         self.assertEqual((flags.FLAGS.steps, flags.FLAGS["steps"].present), (1, 1))
 
     @generate(combine(num_workers=2, batch=NamedObject("Large", np.random.rand(1_100_000))))
-    def test_large(self, batch): pass
+    def test_large(self, batch):
+        (pathlib.Path(shared_tempdir()) / str(batch.sum())).touch()
+        get_barrier().wait()
+        self.assertLen(os.listdir(shared_tempdir()), 1)
 
     @generate(combine(num_workers=2))
     def test_set_order(self):
@@ -53,10 +56,11 @@ if __name__ == "__main__":
 
 class OptionsTest(absltest.TestCase):
     def test_flags_large_values_and_threads(self):
-        done = user_runs.run(SOURCE, args=["--steps=1", "--combinations_simulate=yes"])
+        done = user_runs.run(
+            SOURCE, args=["--steps=1", "--combinations_simulate=yes"], env={"PYTHONHASHSEED": "1"}
+        )
         self.assertEqual(done.code, 0, done.output)
         self.assertIn("Ran 4 tests", done.output)
-        self.assertRegex(done.output, r"value\s+of\s+batch\s+differs")
 
     def test_fresh_workers_show_a_reliance_on_the_order_of_a_set(self):
         env = {"COMBINATIONS_FRESH": "1", "PYTHONHASHSEED": ""}

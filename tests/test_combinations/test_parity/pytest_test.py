@@ -302,7 +302,8 @@ class ParityTest(parameterized.TestCase):
         source = runs.PREAMBLE + SCENARIOS
         args = ["--setting=strict", "-k", "setting or builtin or xfail_and"]
         done = user_runs.run(source, "pytest", args, runs.NO_PLUGINS, FILES)
-        self.assertIn("4 failed, 2 passed", done.output)
+        self.assertIn("runs in workers, which needs pytest with the plugin", done.output)
+        self.assertIn("4 failed, 1 passed", done.output)
 
     def test_a_conftest_that_fails_the_session_of_a_worker_fails_the_run(self):
         conftest = """

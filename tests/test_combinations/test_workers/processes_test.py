@@ -17,8 +17,8 @@ from unittest import mock
 from absl.testing import absltest
 
 from combinations import multi_process_runner as mpr
-from combinations._workers._processes import _group, _launch, _line_coverage, _process
-from tests import frameworks, user_runs
+from combinations._workers._processes import _group, _process, _servers, _worker
+from tests import user_runs
 from tests.processes import PATIENCE_SECONDS, eventually, is_running
 
 on_linux = unittest.skipUnless(sys.platform == "linux", "Only Linux can find such processes.")
@@ -27,13 +27,16 @@ on_linux = unittest.skipUnless(sys.platform == "linux", "Only Linux can find suc
 class GroupTest(absltest.TestCase):
     def start(self, **options):
         workers = self.enter_context(contextlib.closing(_group.Group(None)))
-        return workers.start(_group.Task("worker", 0, {}, workers.folder), **options)
+        worker = workers.start(_group.Task("worker", 0, {}, workers.folder), **options)
+        worker.send(_group.request(_worker.serve))
+        return worker
 
     def call(self, worker, source):
         """Has a worker run `source`, and returns the lines that it printed."""
         worker.send(_group.request(exec, source, {}))
-        self.assertTrue(_process.wait_until([worker], lambda: worker.inbox, PATIENCE_SECONDS))
-        self.assertEmpty(worker.inbox.popleft().outcomes)
+        count = len(worker.inbox) + 1 if worker.inbox else 2  # It first says that it is ready.
+        _process.wait_until([worker], lambda: len(worker.inbox) == count, PATIENCE_SECONDS)
+        self.assertEqual([each.outcomes for each in worker.inbox], [()] * count)
         return worker.new_lines()
 
     def test_fresh_workers_take_their_hash_seed_from_the_caller_or_the_user(self):
@@ -76,7 +79,7 @@ class GroupTest(absltest.TestCase):
     def test_on_macos_descriptors_stay_open_until_the_server_has_them(self):
         open_when_received = []
 
-        def send(server, order, descriptors=(), proceed=_launch.Server.send):
+        def send(server, order, descriptors=(), proceed=_servers.Server.send):
             sent[:] = descriptors
             proceed(server, order, descriptors)
 
@@ -87,19 +90,19 @@ class GroupTest(absltest.TestCase):
 
         sent = []
         with (
-            mock.patch.object(_launch.Server, "send", send),
+            mock.patch.object(_servers.Server, "send", send),
             mock.patch.multiple(_process, _AWAITS_RECEIPT=True, pump=pump),
         ):
             worker = self.start()
-        self.assertLen(open_when_received, 5)
+        self.assertLen(open_when_received, 6)
         self.assertEqual(self.call(worker, "print('alive')"), ["alive"])
 
     def test_a_default_socket_timeout_does_no_harm(self):
         self.addCleanup(socket.setdefaulttimeout, socket.getdefaulttimeout())
         socket.setdefaulttimeout(1e-6)
-        with mock.patch.object(_launch, "_servers", {}) as servers:
+        with mock.patch.object(_servers, "_running", {}) as servers:
             worker = self.start()
-        self.addCleanup(servers[None].stop)
+        self.addCleanup(servers.popitem()[1].stop)
         self.assertEqual(self.call(worker, "print('alive')"), ["alive"])
 
     @on_linux
@@ -118,24 +121,10 @@ class GroupTest(absltest.TestCase):
     def test_a_server_that_fails_to_start_leaves_no_folder(self):
         folder = self.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
         self.enter_context(mock.patch.object(tempfile, "tempdir", folder))
-        self.enter_context(mock.patch.object(_launch, "_servers", {}))
+        self.enter_context(mock.patch.object(_servers, "_running", {}))
         with mock.patch.object(subprocess, "Popen", side_effect=BlockingIOError("no more")):
             self.assertRaises(BlockingIOError, mpr.run, print, mpr.create_cluster_spec())
         self.assertEmpty(os.listdir(folder))
-
-
-class CoverageTest(absltest.TestCase):
-    def test_coverage_before_7_10_has_no_close(self):
-        coverage = frameworks.need("coverage")
-        older = mock.Mock(["loads"])
-        measuring = mock.Mock()
-        with (
-            mock.patch.object(_line_coverage, "_measuring", return_value=measuring),
-            mock.patch.object(coverage, "CoverageData", return_value=older),
-        ):
-            _line_coverage.add(b"data")
-        older.loads.assert_called_once_with(b"data")
-        measuring.get_data().update.assert_called_once_with(older)
 
 
 HEADER = """
@@ -321,7 +310,7 @@ class ProgramTest(absltest.TestCase):
         read_until(b"KeyboardInterrupt")
         self.assertNotEqual(parent.wait(PATIENCE_SECONDS), 0)
         pids = {pid for path in folder.glob("*.pids") for pid in path.stem.split("_")}
-        self.assertLen(pids, 3)
+        self.assertLen(pids, 4)
         self.assertTrue(eventually(lambda: not any(map(is_running, pids))))
         self.assertEqual(termios.tcgetattr(terminal), modes)
 

@@ -191,7 +191,7 @@ class EndingTest(parameterized.TestCase):
         self.addCleanup(parent.kill)
         self.assertTrue(eventually(lambda: len([*folder.glob("*.pids")]) == 2))
         pids = {int(pid) for path in folder.glob("*.pids") for pid in path.stem.split("_")}
-        self.assertLen([pid for pid in pids if is_running(pid)], 5)
+        self.assertLen([pid for pid in pids if is_running(pid)], 6)
         parent.send_signal(number)
         self.assertNotEqual(parent.wait(30), 0)
         self.assertTrue(eventually(lambda: not any(map(is_running, pids))))

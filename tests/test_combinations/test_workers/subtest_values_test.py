@@ -9,7 +9,7 @@ import execnet
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from combinations._run._outcome import SubTest
+from combinations._run._outcome import Outcome, SubTest
 from combinations._runners._for_unittest import _remote
 
 BUILT_IN = [1, -0.5, "1", b"x", None, True, 1j, (1,), [1, "a"], {"a": (1, 2)}, {1}, set()]
@@ -24,7 +24,7 @@ def replayed(value):
         return contextlib.nullcontext()
 
     described = SubTest((), (("value", repr(value)),))
-    _remote.play_subtests(mock.Mock(subtests=[(described, mock.Mock())]), subtest)
+    _remote.play_subtests([Outcome("pass"), Outcome("pass", subtest=described)], subtest)
     return given[0]
 
 

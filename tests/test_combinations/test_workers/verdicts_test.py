@@ -1,6 +1,5 @@
 """A case in workers has the verdict that it earned, and gets it without a hang."""
 
-import functools
 import json
 import os
 import signal
@@ -13,7 +12,7 @@ from unittest import mock
 from absl.testing import absltest, parameterized
 
 from combinations import NamedDistribution, combine, generate, multi_process_runner
-from combinations._workers._processes import _launch
+from combinations._workers._processes import _servers
 from tests import suites
 
 
@@ -202,18 +201,8 @@ class VerdictTest(parameterized.TestCase):
 
         self.assertEqual(suites.run(Case).counts, {"passed": 1, "failed": 1})
 
-    def make_ends_show_late(self):
-        """On a loaded machine, a server that has closed its sockets may not have ended yet."""
-        is_alive, first_seen = _launch.Server.is_alive, functools.cache(lambda _: time.monotonic())
-
-        def seems_alive(server):
-            return is_alive(server) or time.monotonic() - first_seen(server) < 0.3
-
-        self.enter_context(mock.patch.object(_launch.Server, "is_alive", seems_alive))
-
     def test_a_lost_server_fails_one_case(self):
         run(succeed, succeed, succeed)  # These are idle, and are lost with it.
-        self.make_ends_show_late()
         outcome = run(hang, lambda self: os.kill(os.getppid(), signal.SIGKILL) or time.sleep(600))
         self.assertIn("lost with the process that starts workers", outcome.text)
         self.assertEqual(run(hang, hang).counts, {"passed": 1})
@@ -225,7 +214,7 @@ class SpawnTest(absltest.TestCase):
         def is_fresh(self):
             self.assertNotIn("combinations._workers._processes._server", sys.modules)
 
-        with mock.patch.object(_launch, "FORKS", False), suites.fresh_pool():
+        with mock.patch.object(_servers, "FORKS", False), suites.fresh_pool():
             self.assertEqual(run(is_fresh, is_fresh).counts, {"passed": 1})
             self.assertEqual(run(hang, fail).counts, {"failed": 1})
             self.assertIn("exited with code 3", run(hang, lambda self: os._exit(3)).text)

@@ -30,6 +30,7 @@ class Case(absltest.TestCase):
     @fixtures.generate(fixtures.combine(strategy=fixtures.mirrored_strategy_with_cpu_1_and_2))
     def test_mesh(self, strategy):
         self.assertEqual([device.id for device in strategy.mesh.devices], [1, 2])
+        self.assertLen(jax.devices(), 3)
 
 if __name__ == "__main__":
     absltest.main()
@@ -51,6 +52,18 @@ if __name__ == "__main__":
     absltest.main()
 """
 
+MESH_OF_ALL = """
+import jax
+from combinations import combine, compare_with, generate, record
+from strategies.strategy_combinations import topology
+
+@generate(combine(strategy=topology(devices=8)))
+@compare_with(strategy=topology(1))
+def test_sum_for_mean():
+    ones = jax.numpy.ones(jax.device_count())
+    record("mean", jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(ones)[0])
+"""
+
 
 class VirtualCpuTest(parameterized.TestCase):
     @parameterized.parameters(("", 3), ("--xla_force_host_platform_device_count=8", 8))
@@ -63,13 +76,13 @@ class VirtualCpuTest(parameterized.TestCase):
         done = user_runs.run(OWN_SETTING)
         self.assertEqual(done.code, 0, done.output)
 
-    def test_too_late_fails_with_a_remedy_that_works(self):
-        source = PROGRAM.format(early="ZEROS = jax.numpy.zeros(1)")
-        done = user_runs.run(source)
-        self.assertEqual(done.code, 1, done.output)
-        self.assertIn("already started with 1. Set JAX_NUM_CPU_DEVICES=3", done.output)
-        done = user_runs.run(source, env={"JAX_NUM_CPU_DEVICES": "3"})
+    def test_a_process_that_has_started_with_too_few_leaves_the_case_to_a_worker(self):
+        done = user_runs.run(PROGRAM.format(early="ZEROS = jax.numpy.zeros(1)"))
         self.assertEqual(done.code, 0, done.output)
+
+    def test_a_reference_sees_only_its_own_device(self):
+        done = user_runs.run(MESH_OF_ALL, "pytest")
+        self.assertIn("8.00 times the reference", done.output)
 
 
 class GpuTest(parameterized.TestCase):
@@ -118,6 +131,8 @@ class GpuTest(parameterized.TestCase):
         backend = type(_registry.load("jax"))()
         topology = _requirements.topology_of(fixtures.multi_worker_mirrored_2x1_gpu)
         own = _task.Task("worker", 0, {"chief": ["localhost:1"], "worker": ["localhost:2"]}, "")
+        for name in ("_devices", "_gloo", "_programs"):  # They would change this process.
+            self.enter_context(mock.patch(f"strategies._backends._jax.{name}"))
         with mock.patch.object(jax.distributed, "initialize") as initialize:
             backend.join_cluster(topology, False, own)
         initialize.assert_called_once_with(

@@ -134,20 +134,18 @@ class GroupTest(parameterized.TestCase):
         self.assertEqual(run(destroy, lambda *_: dist.barrier()).counts, {"passed": 1})
         self.assert_next_case_passes()
 
-    def test_set_up_may_start_a_group_of_one_itself(self):
+    def test_set_up_that_starts_a_second_group_is_told_what_to_do(self):
         class Case(absltest.TestCase):
             def setUp(self):
                 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-                self.addCleanup(dist.destroy_process_group)
-                self.own = dist.group.WORLD
 
-            @generate(combine(strategy=fixtures.one_device_strategy, n=[1, 2]))
-            def test(self, strategy, n):
-                self.assertIs(dist.group.WORLD, self.own)
-                self.assertRaisesRegex(ValueError, "twice", dist.init_process_group, "gloo")
+            @generate(combine(strategy=[fixtures.topology(1), fixtures.topology(2)]))
+            def test(self):
+                pass
 
         outcome = suites.run(Case, backend="torch")
-        self.assertEqual(outcome.counts, {"passed": 2}, outcome.text)
+        self.assertEqual(outcome.counts, {"errors": 2}, outcome.text)
+        self.assertEqual(outcome.text.count("under `if not dist.is_initialized():`"), 2)
 
     def test_a_group_of_one_ends_with_its_case(self):
         class Case(absltest.TestCase):

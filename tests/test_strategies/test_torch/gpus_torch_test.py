@@ -1,14 +1,13 @@
 """What the PyTorch backend decides about GPUs. The cards are mocks: nothing here runs on one."""
 
 import ctypes
-import os
 import time
 import unittest
 from unittest import mock
 
 from absl.testing import absltest, parameterized
 
-from combinations._adapters import _registry
+from combinations._adapters import _registry, _task
 from combinations._run import _requirements
 from strategies import strategy_combinations as fixtures
 from tests import deadlocks, frameworks, suites
@@ -58,12 +57,12 @@ class GpuTest(parameterized.TestCase):
         topology = _requirements.topology_of(fixtures.mirrored_strategy_with_two_gpus)
         self.assertEqual(_ranks.in_pool(topology, False, 1).transport, "gloo")
 
-    @parameterized.parameters((1, "cuda:0", "gloo"), (2, "cuda:1", "cpu:gloo,cuda:nccl"))
-    def test_under_torchrun_the_local_rank_picks_the_card(self, cards, device, transport):
+    @parameterized.parameters((1, "cuda:0", "gloo"), (2, "cuda:1", "nccl"))
+    def test_under_a_launcher_a_rank_takes_its_share_of_the_cards(self, cards, device, transport):
         self.have(cards)
         topology = _requirements.topology_of(fixtures.multi_worker_mirrored_2x2_gpu)
-        with mock.patch.dict(os.environ, RANK="3", LOCAL_RANK="1", LOCAL_WORLD_SIZE="2"):
-            rank = _ranks.under_torchrun(topology, False)
+        task = _task.Task("worker", 3, {}, "", cards=_task.Cards(1, 2, are_enough=cards == 2))
+        rank = _ranks.of_task(topology, False, task)
         self.assertEqual(rank, _ranks.Rank(3, 4, torch.device(device), transport))
 
     def test_a_worker_selects_its_card_before_it_starts_the_group(self):

@@ -8,12 +8,8 @@ from tests.test_strategies import launched_suite
 frameworks.check_installed("torch")
 
 HEADER = """
-import threading
-from unittest import mock
 import torch
 import torch.distributed as dist
-from strategies import _torch_internals as internals
-from strategies._backends._torch import _calls
 array, EARLY = torch.tensor, torch.ones(())
 """
 
@@ -30,14 +26,10 @@ MORE = """
         self.assertEqual(os.environ["WORLD_SIZE"], str(COUNT))
 
     @on_all
-    def test_7_imitates_nccl(self, strategy):
-        # Its call waits for a peer until the group is aborted, and then raises nothing.
-        aborted, abort = threading.Event(), internals.abort
-        with mock.patch.object(internals, "abort", lambda group: (abort(group), aborted.set())):
-            if not LAST:
-                call = _calls.Call("collective", RANK, "nccl", (1,), "all_reduce()", "", 0, True)
-                _calls.ledger.record(call)
-                self.assertTrue(aborted.wait(100))
+    def test_7_starts_a_group_of_its_own(self, strategy):
+        dist.destroy_process_group()
+        dist.init_process_group("gloo")
+        self.check(strategy)
 
     @on_all
     def test_8_goes_on(self, strategy):
@@ -51,7 +43,7 @@ class LaunchedTest(launches.TestCase):
         expected = {
             "test_6": ["failed", "before the teardown"],
             "test_7_destroys": ["passed"],
-            "test_7_imitates": [launches.BAD, "rank 1 left out all_reduce"],
+            "test_7_starts": ["passed"],
             "test_8": ["passed"],
         }
         launched_suite.check(self, launcher, runner, HEADER, MORE, expected)
