@@ -81,8 +81,12 @@ class _Case:
         runs, store = self.unposted.pop(processes), _internals.key_value_store()
         self._posts[processes] += 1
         folder = f"combinations/{self.number}/{processes}/{self._posts[processes]}"
-        store.key_value_set(f"{folder}/{jax.process_index()}", json.dumps(runs))
-        for key, posted in store.key_value_dir_get(folder):
+        try:
+            store.key_value_set(f"{folder}/{jax.process_index()}", json.dumps(runs))
+            posts = store.key_value_dir_get(folder)
+        except jax.errors.JaxRuntimeError:  # The coordinator has died, which JAX will report.
+            return
+        for key, posted in posts:
             theirs = [_Run(*fields) for fields in json.loads(posted)]
             _compare({int(key.rpartition("/")[2]): theirs, jax.process_index(): runs})
 
