@@ -9,7 +9,6 @@ import functools
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from combinations import _options
 from combinations._adapters import _keras, _registry
@@ -58,7 +57,7 @@ def imported_frameworks(module_name: str, owner: type | None) -> list[str]:
 _frameworks_of_test = functools.lru_cache(maxsize=1024)(imported_frameworks)
 
 
-def named_by(values: Mapping[str, Any]) -> str | None:
+def named_by(values: Mapping[str, object]) -> str | None:
     """Returns the backend that a combination or the option names, if either does."""
     names = {value.name for value in values.values() if type(value) is _values.NamedBackend}
     if len(names) > 1:
@@ -90,12 +89,12 @@ def _infer(frameworks: list[str], module_name: str) -> str:
     return "numpy"
 
 
-def for_test(values: Mapping[str, Any], module_name: str, owner: type | None) -> str:
+def for_test(values: Mapping[str, object], module_name: str, owner: type | None) -> str:
     """Returns the backend of a test that is defined in `module_name`, on the class `owner`."""
     return named_by(values) or _infer(_frameworks_of_test(module_name, owner), module_name)
 
 
-def if_evident(values: Mapping[str, Any], module_name: str, owner: type | None) -> str | None:
+def if_evident(values: Mapping[str, object], module_name: str, owner: type | None) -> str | None:
     """Returns the backend of a test that may need none, if that takes no error or warning."""
     frameworks = imported_frameworks(module_name, owner)
     if _FRAMEWORKS.keys().isdisjoint(sys.modules) and _registry.is_registered("numpy"):

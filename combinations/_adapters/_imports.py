@@ -73,7 +73,7 @@ def _code_of(function: Any) -> Iterator[types.CodeType]:
         yield from _nested(code)
 
 
-def imports_inside(function: Any, package: str) -> bool:
+def imports_inside(function: object, package: str) -> bool:
     """Returns whether a function's own body imports a package."""
     return any(
         step.opname == "IMPORT_NAME" and package_of(step.argval) == package

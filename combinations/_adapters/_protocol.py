@@ -69,20 +69,20 @@ class Backend(abc.ABC):
     def strategy(self, topology: Topology, simulated: bool) -> Any:
         """Builds a new strategy for `topology`."""
 
-    def using(self, strategy: Any) -> contextlib.AbstractContextManager[Any]:
+    def using(self, strategy: object) -> contextlib.AbstractContextManager[Any]:
         """Returns a context for the body of a test that is given `strategy`."""
         return contextlib.nullcontext()
 
-    def function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+    def function(self, *args: object, **kwargs: object) -> Callable[..., Any]:
         """Traces or compiles a function, given the arguments that `tf_function` was."""
         raise UnsupportedError(f"The {self.name} backend cannot compile a function.")
 
     @abc.abstractmethod
-    def evaluate(self, value: Any) -> Any:
+    def evaluate(self, value: object) -> Any:
         """Returns `value`, which may be nested, as NumPy values."""
 
     @abc.abstractmethod
-    def stack_replicas(self, strategy: Any, value: Any) -> Any:
+    def stack_replicas(self, strategy: object, value: object) -> Any:
         """Returns each per-replica leaf of `value`, stacked over all replicas of `strategy`."""
 
     def watch_collectives(
@@ -225,7 +225,7 @@ class Clusters:
 class Optimizers:
     """For a backend that serves the optimizer fixtures. Without it, a case that calls one skips."""
 
-    def optimizer(self, spec: OptimizerSpec, *args: Any, **kwargs: Any) -> Any:
+    def optimizer(self, spec: OptimizerSpec, *args: object, **kwargs: object) -> Any:
         """Builds a new optimizer from `spec` and the call, or raises UnsupportedError."""
         raise UnsupportedError("This backend has no optimizers.")
 
@@ -240,7 +240,7 @@ class Versions:
     def set_v2_enabled(self, enabled: bool) -> None:
         """Switches V2 behaviour on if `enabled`, and otherwise off."""
 
-    def set_variable_policy(self, strategy: Any, policy: Any) -> None:
+    def set_variable_policy(self, strategy: object, policy: object) -> None:
         """Does to a new `strategy` what `policy`, a true value of `use_var_policy`, asks."""
 
 

@@ -57,7 +57,7 @@ def _check_hooks(hooks: Any) -> list[TestCombination]:
     return list(hooks)
 
 
-def _check_keys(keys: Iterable[Any]) -> None:
+def _check_keys(keys: Iterable[object]) -> None:
     for key in keys:
         if not isinstance(key, str):
             raise TypeError(f"The key {key!r} is not a string. Keys name the test's parameters.")
@@ -65,7 +65,7 @@ def _check_keys(keys: Iterable[Any]) -> None:
             raise ValueError(f"{key!r} cannot be a key: {_RESERVED_KEYS[key]}. Rename it.")
 
 
-def _convert_tensorflows(combinations: list[dict[str, Any]], kinds: set[type]) -> None:
+def _convert_tensorflows(combinations: list[dict[str, object]], kinds: set[type]) -> None:
     """Replaces each of TensorFlow's own NamedDistributions by one of ours."""
     theirs = {v for row in combinations for v in row.values() if type(v) in kinds}
     ours = {each: _distribution.from_tensorflow(each) for each in theirs}
@@ -73,14 +73,14 @@ def _convert_tensorflows(combinations: list[dict[str, Any]], kinds: set[type]) -
         row.update({key: ours[value] for key, value in row.items() if type(value) in kinds})
 
 
-def _types_in(combinations: list[dict[str, Any]]) -> set[type]:
+def _types_in(combinations: list[dict[str, object]]) -> set[type]:
     return set(map(type, itertools.chain.from_iterable(map(dict.values, combinations))))
 
 
 def build(
     matrix: _algebra.Matrix,
     defaults: Iterable[TestCombination],
-    hooks: Any,
+    hooks: object,
     allow_override: bool,
     ids: _ids.Ids = None,
 ) -> Decoration:

@@ -30,16 +30,16 @@ _NOT_MARKERS = (
 )
 
 
-def _markers(function: Any) -> dict[str, Any]:
+def _markers(function: object) -> dict[str, Any]:
     return {name: value for name, value in vars(function).items() if name not in _NOT_MARKERS}
 
 
-def _with_marks(top: Callable[..., Any], row: NamedRow) -> Callable[..., Any]:
+def _with_marks(top: Callable[..., object], row: NamedRow) -> Callable[..., Any]:
     """Returns `top` under the decorators that `mark` gave to one row."""
 
     # A new function, since some decorators change the one that they are given.
     @functools.wraps(top, updated=())
-    def entry(*args: Any, **kwargs: Any) -> Any:
+    def entry(*args: object, **kwargs: object) -> Any:
         return top(*args, **kwargs)
 
     vars(entry).update(_markers(top))
@@ -53,7 +53,7 @@ def cases_of(
     return [Case(test, row, _with_marks(top, row) if row.marks else top, inner) for row in rows]
 
 
-def fixture_signature(body: Body, decoration: Decoration, top: Any) -> inspect.Signature:
+def fixture_signature(body: Body, decoration: Decoration, top: object) -> inspect.Signature:
     """Returns the signature that pytest is to see: the parameters that no combination fills.
 
     Args:
@@ -76,13 +76,13 @@ def pytest_id(case: Case) -> str:
     return _naming.fit(case.row.suffix).removeprefix("_test_")
 
 
-def own_pytest_marks(case: Case, top: Any) -> list[Any]:
+def own_pytest_marks(case: Case, top: object) -> list[Any]:
     """Returns the pytest marks that `mark` added to this case."""
     shared = len(getattr(top, "pytestmark", []))
     return list(getattr(case.entry, "pytestmark", [])[shared:])
 
 
-def expand(owner: type, name: str, top: Any) -> None:
+def expand(owner: type, name: str, top: object) -> None:
     """Replaces the attribute `name`, a test under `generate` and any decorators, by its cases."""
     generated = getattr(top, GENERATED)
     decoration = generated.decoration
@@ -90,7 +90,7 @@ def expand(owner: type, name: str, top: Any) -> None:
     _replace(owner, name, top, decoration, cases_of(test, decoration.rows, top))
 
 
-def multiply(owner: type, name: str, method: Any, outer: Decoration) -> None:
+def multiply(owner: type, name: str, method: object, outer: Decoration) -> None:
     """Replaces the method of one case by its product with a class's matrix."""
     inner: Case = getattr(method, CASE)
     # The method has had its row's marks applied already.
@@ -101,7 +101,9 @@ def multiply(owner: type, name: str, method: Any, outer: Decoration) -> None:
     _replace(owner, name, method, decoration, cases_of(test, decoration.rows, method, inner))
 
 
-def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: list[Case]) -> None:
+def _replace(
+    owner: type, name: str, top: object, decoration: Decoration, cases: list[Case]
+) -> None:
     from absl.testing import parameterized
 
     if name in vars(owner):
@@ -111,7 +113,7 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
     already_in_name = len(inner.row.suffix) if inner else 0
     names = _naming.fit_all([name + case.row.suffix[already_in_name:] for case in cases])
 
-    def run_case(self: Any, case: Case) -> Any:
+    def run_case(self: object, case: Case) -> Any:
         return _calling.call(self, case)
 
     functools.update_wrapper(run_case, body.function, updated=())
@@ -141,13 +143,13 @@ def _replace(owner: type, name: str, top: Any, decoration: Decoration, cases: li
 
 
 def _plain_methods(
-    cases: list[Case], template: Callable[..., Any], signature: inspect.Signature
+    cases: list[Case], template: Callable[..., object], signature: inspect.Signature
 ) -> Iterator[Callable[..., Any]]:
     """Yields methods for a mixin or a pytest class. Unlike absl's, these can take fixtures."""
 
     def method_for(case: Case) -> Callable[..., Any]:
         @functools.wraps(template)
-        def method(self: Any, /, *args: Any, **fixtures: Any) -> Any:
+        def method(self: object, /, *args: object, **fixtures: object) -> Any:
             return _calling.call(self, case, args, fixtures)
 
         vars(method)["__signature__"] = signature

@@ -74,7 +74,7 @@ def generate_with(
     return functools.partial(_decorate, decoration)
 
 
-def _decorate(decoration: Decoration, target: Any) -> Any:
+def _decorate(decoration: Decoration, target: object) -> Any:
     if isinstance(target, type):
         return _decorate_class(decoration, target)
     if isinstance(target, Iterable | staticmethod | classmethod) or not callable(target):
@@ -152,7 +152,7 @@ def _check_no_shared_key(name: str, shared: Set[str]) -> None:
         )
 
 
-def _check_instance_method(name: str, method: Any) -> None:
+def _check_instance_method(name: str, method: object) -> None:
     if isinstance(method, staticmethod | classmethod):
         raise TypeError(
             f"{name} is a {type(method).__name__}, which generate cannot run over a matrix. "
@@ -196,7 +196,7 @@ class Generated:
     # Outside `__dict__`, which `functools.wraps` copies to each decorator above.
     __slots__ = ("__dict__", "between", "body", "cases", "decoration")
 
-    def __init__(self, function: Callable[..., Any], decoration: Decoration) -> None:
+    def __init__(self, function: Callable[..., object], decoration: Decoration) -> None:
         inner: Generated | None = getattr(function, GENERATED, None)
         body = inner.body if inner else Body(function)
         decoration = (
@@ -223,7 +223,7 @@ class Generated:
     def __set_name__(self, owner: type, name: str) -> None:
         _expand_all(owner)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

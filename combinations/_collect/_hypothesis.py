@@ -25,11 +25,11 @@ _ATTRIBUTES = (
 )
 
 
-def _is_given(function: Any) -> bool:
+def _is_given(function: object) -> bool:
     return "hypothesis" in getattr(function, "__dict__", ())
 
 
-def watcher_for(function: Any) -> Watcher | None:
+def watcher_for(function: object) -> Watcher | None:
     """Returns the watcher that a test needs if it is under `@given`, or else None."""
     if not _is_given(function):
         return None
@@ -40,7 +40,7 @@ def watcher_for(function: Any) -> Watcher | None:
 
 
 class _Given(Watcher):
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: object) -> None:
         self._given = given
 
     @contextlib.contextmanager
@@ -95,13 +95,13 @@ def _keep_ranks_in_step(given: Any, seed: int, stack: contextlib.ExitStack) -> N
         stack.callback(providers.CONSTANTS_CACHE.cache.clear)
 
 
-def _failing_once(test: Callable[..., Any]) -> Callable[..., Any]:
+def _failing_once(test: Callable[..., object]) -> Callable[..., Any]:
     """Returns a test that repeats its first error without running, when Hypothesis replays it."""
     errors: list[Exception] = []
     rejection = sys.modules["hypothesis.errors"].UnsatisfiedAssumption
 
     @functools.wraps(test)
-    def run_until_failure(*args: Any, **kwargs: Any) -> Any:
+    def run_until_failure(*args: object, **kwargs: object) -> Any:
         if errors:
             raise errors[0]
         try:

@@ -16,12 +16,12 @@ __tracebackhide__ = True
 ARGUMENTS_TEXT = "__x_params_repr__"
 
 
-def is_case(function: Any) -> bool:
+def is_case(function: object) -> bool:
     """Returns whether absl's `parameterized` made this function."""
     return getattr(function, "__globals__", {}).get("__name__") == "absl.testing.parameterized"
 
 
-def is_named_case(function: Any) -> bool:
+def is_named_case(function: object) -> bool:
     """Returns whether `named_parameters` made this function, or one that it wraps."""
     return bool(getattr(function, "__x_use_name__", False))
 
@@ -31,7 +31,7 @@ def with_keywords(case: Any, kwargs: Mapping[str, Any]) -> Any:
     return _rebuilt(case, lambda test: lambda *args, **own: test(*args, **own, **kwargs))
 
 
-def unfilled(case: Any, names: list[str]) -> list[str]:
+def unfilled(case: object, names: list[str]) -> list[str]:
     """Returns `self`, and those of the test's other parameters that the case does not fill."""
     probe = _rebuilt(case, lambda _: lambda *args, **own: (len(args), own))
     count, filled = probe(None)

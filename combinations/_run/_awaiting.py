@@ -34,7 +34,7 @@ def run_by(run: RunCoroutine | None) -> Iterator[None]:
         _owner.run = outer
 
 
-def finish(result: Any, instance: Any) -> Any:
+def finish(result: object, instance: object) -> Any:
     """Returns what a test returned, after awaiting it if the test is `async`."""
     if not inspect.isawaitable(result):
         return result

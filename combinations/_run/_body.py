@@ -16,7 +16,7 @@ _Parameter = inspect.Parameter
 _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
 
 
-def injected_mocks(function: Any) -> int:
+def injected_mocks(function: object) -> int:
     """Returns how many positional arguments `mock.patch` decorators add to a call."""
     return sum(
         not patch.attribute_name and repr(patch.new) == "sentinel.DEFAULT"
@@ -39,7 +39,7 @@ class Body:
         is_async: Whether the function, or the test under its decorators, is `async def`.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
         self.name: str = getattr(function, "__name__", "The test")
         self.module_name: str = getattr(function, "__module__", "")
@@ -101,7 +101,7 @@ class Body:
         return result
 
     def _call_watched(
-        self, instance: Any, extra: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, instance: object, extra: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> Any:
         with _dropped_results.watching() as was_dropped:
             result = self.call(instance, extra, kwargs, is_watched=True)
@@ -116,7 +116,7 @@ class Body:
         return result
 
     def _call_leading_by_position(
-        self, args: tuple[Any, ...], extra: tuple[Any, ...], kwargs: dict[str, Any]
+        self, args: tuple[object, ...], extra: tuple[object, ...], kwargs: dict[str, object]
     ) -> Any:
         # Mocks are appended to the positional arguments, so they land after these.
         for each in self._parameters[len(args) :]:
@@ -125,7 +125,7 @@ class Body:
             args += (kwargs.pop(each.name),)
         return self.function(*args, *extra, **kwargs)
 
-    def _explain_binding(self, positional: int, kwargs: Mapping[str, Any]) -> None:
+    def _explain_binding(self, positional: int, kwargs: Mapping[str, object]) -> None:
         """Names the argument at fault, if the TypeError in hand kept the body from starting.
 
         This is judged after the call, since a decorator may add or take any argument.

@@ -159,7 +159,7 @@ class CaseRun:
     modules: Sequence[ModuleDifference] = ()
     own_reference: bool = False
 
-    def __init__(self, case: Case, owner: type | None, instance: Any = None) -> None:
+    def __init__(self, case: Case, owner: type | None, instance: object = None) -> None:
         # The defaults stay on the class: a large matrix makes many runs, and uses few of them.
         self.case = case
         self.owner = owner
@@ -231,7 +231,7 @@ class Watcher:
         """Returns a context for the body alone, inside its mode."""
         return contextlib.nullcontext()
 
-    def after(self, run: CaseRun, recorded: Sequence[Any]) -> None:
+    def after(self, run: CaseRun, recorded: Sequence[object]) -> None:
         """Called in the main process, once the body has passed everywhere. May raise to fail."""
 
 

@@ -21,10 +21,10 @@ class DefaultHook(TestCombination):
     def __reduce__(self) -> tuple[Any, ...]:
         return _default_of_type, (type(self),)  # They are compared by identity, in workers too.
 
-    def applies(self, values: Mapping[str, Any]) -> bool:
+    def applies(self, values: Mapping[str, object]) -> bool:
         return not self.keys.isdisjoint(values)
 
-    def check(self, values: Mapping[str, Any]) -> None:
+    def check(self, values: Mapping[str, object]) -> None:
         """Raises ValueError, before `setUp`, if one of its keys has a value that means nothing."""
 
 
@@ -33,7 +33,7 @@ class ModeCombination(DefaultHook):
 
     keys = frozenset(["mode"])
 
-    def check(self, values: Mapping[str, Any]) -> None:
+    def check(self, values: Mapping[str, object]) -> None:
         mode = values["mode"]
         if mode is not None and not (isinstance(mode, str) and mode in ("graph", "eager")):
             raise ValueError(
@@ -53,11 +53,11 @@ class ApiVersionCombination(DefaultHook):
 
     keys = frozenset(["tf_api_version"])
 
-    def check(self, values: Mapping[str, Any]) -> None:
+    def check(self, values: Mapping[str, object]) -> None:
         if values["tf_api_version"] not in (None, 1, 2):
             raise ValueError(f"tf_api_version is {values['tf_api_version']!r}. Give 1 or 2.")
 
-    def should_execute_combination(self, kwargs: dict[str, Any]) -> tuple[bool, str | None]:
+    def should_execute_combination(self, kwargs: dict[str, object]) -> tuple[bool, str | None]:
         wanted = kwargs.get("tf_api_version")
         if wanted is None:
             return (True, None)
@@ -71,7 +71,7 @@ class _Strategies(ParameterModifier):
     """Builds each NamedDistribution, and answers a test that asks about its cluster."""
 
     def modified_arguments(
-        self, kwargs: dict[str, Any], requested_parameters: Sequence[str]
+        self, kwargs: dict[str, object], requested_parameters: Sequence[str]
     ) -> Mapping[str, Any]:
         updates = {}
         for key, distribution in distributions_in(kwargs).items():
@@ -89,7 +89,7 @@ class DistributionCombination(DefaultHook):
 
     keys = frozenset([*_requirements.HARDWARE_KEYS, *_requirements.CLUSTER_KEYS, "use_var_policy"])
 
-    def applies(self, values: Mapping[str, Any]) -> bool:
+    def applies(self, values: Mapping[str, object]) -> bool:
         return super().applies(values) or any(
             issubclass(kind, NamedDistribution) for kind in map(type, values.values())
         )
@@ -109,10 +109,10 @@ class BackendCombination(DefaultHook):
     def __reduce__(self) -> tuple[Any, ...]:
         return on_backend, (self.backend.name,)
 
-    def applies(self, values: Mapping[str, Any]) -> bool:
+    def applies(self, values: Mapping[str, object]) -> bool:
         return NamedBackend not in map(type, values.values())
 
-    def check(self, values: Mapping[str, Any]) -> None:
+    def check(self, values: Mapping[str, object]) -> None:
         assert STATE.running is not None
         STATE.running.backend_name = self.backend.name
 
@@ -148,6 +148,8 @@ def keys_of(hooks: Iterable[TestCombination]) -> set[str]:
     return keys - {None}
 
 
-def applying(hooks: Iterable[TestCombination], values: Mapping[str, Any]) -> list[TestCombination]:
+def applying(
+    hooks: Iterable[TestCombination], values: Mapping[str, object]
+) -> list[TestCombination]:
     """Returns the hooks less the defaults that have nothing to do for this combination."""
     return [hook for hook in hooks if not isinstance(hook, DefaultHook) or hook.applies(values)]

@@ -32,7 +32,7 @@ class NamedDistribution:
     def __init__(
         self,
         name: str,
-        distribution_fn: Callable[[], Any],
+        distribution_fn: Callable[[], object],
         required_gpus: int | None = None,
         required_physical_gpus: int = 0,
         required_tpu: bool = False,
@@ -41,7 +41,7 @@ class NamedDistribution:
         num_workers: int = 1,
         num_ps: int = 0,
         share_gpu: bool = True,
-        pool_runner_fn: Callable[[], Any] | None = None,
+        pool_runner_fn: Callable[[], object] | None = None,
         no_xla: bool = False,
     ) -> None:
         if not isinstance(name, str) or not callable(distribution_fn):

@@ -27,7 +27,7 @@ class _Calls(threading.local):
 _calls = _Calls()
 
 
-def _runs_lazily(function: Any) -> bool:
+def _runs_lazily(function: object) -> bool:
     return type(function) is types.FunctionType and (
         inspect.iscoroutinefunction(function)
         or inspect.isgeneratorfunction(function)
@@ -38,13 +38,13 @@ def _runs_lazily(function: Any) -> bool:
 class _Tracked(functools.partial[Any]):
     """Calls a test, and notes the call. As a partial, it looks to `inspect` like that test."""
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.func, name)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         result = self.func(*args, **kwargs)
         if _calls.finished is None:
             return result
@@ -82,7 +82,7 @@ class _Tracked(functools.partial[Any]):
         return tracked
 
 
-def _held_by(decorator: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+def _held_by(decorator: object) -> Iterator[tuple[Any, Callable[[Any], None]]]:
     """Yields each object that a decorator keeps, with a function that replaces it."""
     if type(decorator) is types.FunctionType:
         for cell in decorator.__closure__ or ():
@@ -93,12 +93,12 @@ def _held_by(decorator: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:
             yield getattr(decorator, name, None), functools.partial(setattr, decorator, name)
 
 
-def _takes_any_arguments(function: Any) -> bool:
+def _takes_any_arguments(function: object) -> bool:
     code = getattr(function, "__code__", None)
     return code is None or bool(code.co_flags & inspect.CO_VARKEYWORDS)
 
 
-def track(function: Any) -> bool:
+def track(function: object) -> bool:
     """Tracks the test under the decorators of `function`. Returns whether it runs lazily."""
     is_tracked = False
     for _ in range(_MAX_DECORATORS):

@@ -16,7 +16,7 @@ __tracebackhide__ = True
 _DROP = ParameterModifier.DO_NOT_PASS_TO_THE_TEST
 
 
-def call_body(run: CaseRun, extra: tuple[Any, ...], given: Mapping[str, Any]) -> Any:
+def call_body(run: CaseRun, extra: tuple[object, ...], given: Mapping[str, object]) -> Any:
     """Runs the body of the running case.
 
     Args:
@@ -54,7 +54,7 @@ def _is_optional(case: Case, key: str) -> bool:
     return any(isinstance(value, NamedDistribution) and is_optional(value) for value in values)
 
 
-def is_built(value: Any) -> bool:
+def is_built(value: object) -> bool:
     """Returns whether a combination's value reaches the test as something made for the case."""
     return type(value) is Lazy or issubclass(type(value), NamedDistribution)
 
@@ -89,13 +89,13 @@ def _with_built(run: CaseRun) -> Mapping[str, Any]:
     return values
 
 
-def _giving(distribution: NamedDistribution, strategy: Any) -> NamedDistribution:
+def _giving(distribution: NamedDistribution, strategy: object) -> NamedDistribution:
     fixed = NamedDistribution(repr(distribution), lambda: strategy)
     vars(fixed).update(vars(distribution), _distribution_fn=lambda: strategy)
     return fixed
 
 
-def _skip_if_asked(hooks: Sequence[TestCombination], values: Mapping[str, Any]) -> None:
+def _skip_if_asked(hooks: Sequence[TestCombination], values: Mapping[str, object]) -> None:
     reasons = []
     for hook in hooks:
         should_run, reason = hook.should_execute_combination(dict(values))
@@ -106,7 +106,7 @@ def _skip_if_asked(hooks: Sequence[TestCombination], values: Mapping[str, Any]) 
 
 
 def _resolve(
-    hooks: Sequence[TestCombination], values: Mapping[str, Any], names: Sequence[str]
+    hooks: Sequence[TestCombination], values: Mapping[str, object], names: Sequence[str]
 ) -> dict[str, Any]:
     """Returns the test's arguments. Each modifier sees the combination, not another's changes."""
     built = {k: v.factory() if type(v) is Lazy else v for k, v in values.items()}

@@ -19,7 +19,7 @@ class TestEnvironment:
         # TensorFlow's two attributes, in its spelling.
         vars(self).update(tf_data_service_dispatcher=None, total_phsyical_gpus=None)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._check_writable()
         super().__setattr__(name, value)
 

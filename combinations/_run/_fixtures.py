@@ -41,11 +41,11 @@ def around_case(run: _case.CaseRun) -> Iterator[None]:
         yield
 
 
-def _trace(*args: Any, **kwargs: Any) -> Any:
+def _trace(*args: object, **kwargs: object) -> Any:
     return _state.current_backend().function(*args, **kwargs)
 
 
-def _leave_as_is(function: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+def _leave_as_is(function: object = None, /, *args: object, **kwargs: object) -> Any:
     """Takes whatever `_trace` does. Given only settings, it returns a decorator."""
     for name in ("function", "func", "fun", "model"):  # What the frameworks call it.
         function = kwargs.get(name, function)

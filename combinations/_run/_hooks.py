@@ -17,7 +17,7 @@ class ParameterModifier:
         self._parameter_name = parameter_name
 
     def modified_arguments(
-        self, kwargs: dict[str, Any], requested_parameters: Sequence[str]
+        self, kwargs: dict[str, object], requested_parameters: Sequence[str]
     ) -> Mapping[Any, Any]:
         """Returns updates to the arguments. `DO_NOT_PASS_TO_THE_TEST` removes one.
 
@@ -43,7 +43,7 @@ class OptionalParameter(ParameterModifier):
     """Passes the key `parameter_name` to the test only if its signature names it."""
 
     def modified_arguments(
-        self, kwargs: dict[str, Any], requested_parameters: Sequence[str]
+        self, kwargs: dict[str, object], requested_parameters: Sequence[str]
     ) -> Mapping[Any, Any]:
         if self._parameter_name in requested_parameters:
             return {}
@@ -68,7 +68,7 @@ class TestCombination:
 
     __test__ = False  # pytest would collect a class of this name.
 
-    def should_execute_combination(self, kwargs: dict[str, Any]) -> tuple[bool, str | None]:
+    def should_execute_combination(self, kwargs: dict[str, object]) -> tuple[bool, str | None]:
         """Returns (True, None) to run the case, or (False, reason) to skip it."""
         return (True, None)
 
@@ -77,7 +77,7 @@ class TestCombination:
         return []
 
     def context_managers(
-        self, kwargs: dict[str, Any]
+        self, kwargs: dict[str, object]
     ) -> Sequence[contextlib.AbstractContextManager[Any]]:
         """Returns the context managers inside which the test runs."""
         return []

@@ -2,7 +2,6 @@
 
 import functools
 import numbers
-from typing import Any
 
 from combinations._adapters import _choice, _imports, _keras
 from combinations._run._body import Body
@@ -43,7 +42,9 @@ def check_backend(run: CaseRun) -> None:
         )
 
 
-def wants_keras_optimizer(run: CaseRun, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def wants_keras_optimizer(
+    run: CaseRun, args: tuple[object, ...], kwargs: dict[str, object]
+) -> bool:
     """Returns whether an optimizer fixture, called so, is to build one of Keras 3.
 
     It is if the test imports Keras, and nothing shows that it means the framework's own.

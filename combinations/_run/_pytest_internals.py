@@ -85,7 +85,7 @@ def xfail_for(item: pytest.Item, error: BaseException) -> tuple[str, bool] | Non
     return (mark.reason, mark.strict) if matches else None
 
 
-def forget_postponed_tear_down(result: Any) -> None:
+def forget_postponed_tear_down(result: object) -> None:
     """Under --pdb, pytest calls `tearDown` itself, later. It must not if `setUp` never ran here."""
     if isinstance(result, pytest.Item):
         vars(result)["_explicit_tearDown"] = None
@@ -120,7 +120,7 @@ def _with_own_hooks(kind: type) -> type:
     return type(kind)(kind.__name__, (kind,), {"ihook": property(lambda self: self.own_hooks)})
 
 
-def copy_item(item: pytest.Function, wrap_hooks: Callable[[Any], Any]) -> pytest.Function:
+def copy_item(item: pytest.Function, wrap_hooks: Callable[[object], object]) -> pytest.Function:
     """Returns an item as it was when collected, whose hooks are `wrap_hooks(item.ihook)`."""
     twin: Any = copy.copy(item)
     twin.own_hooks = wrap_hooks(item.ihook)
@@ -138,7 +138,7 @@ def copy_item(item: pytest.Function, wrap_hooks: Callable[[Any], Any]) -> pytest
     return twin  # type: ignore[no-any-return]
 
 
-def release_item(item: Any) -> None:
+def release_item(item: object) -> None:
     """Lets go of a finished item's fixtures and instance, as pytest does."""
     vars(item).update(_request=False, funcargs=None, _obj=None, _instance=None)
 

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from combinations._adapters import _launcher
 from combinations._adapters._protocol import Backend, Clusters, Devices, UnsupportedError, part_of
@@ -85,7 +85,7 @@ def of_distribution(distribution: NamedDistribution) -> Hardware:
     )
 
 
-def _count(key: str, value: Any) -> int:
+def _count(key: str, value: object) -> int:
     if value is None:
         return 0
     if not isinstance(value, numbers.Integral) or int(value) < 0:
@@ -93,7 +93,7 @@ def _count(key: str, value: Any) -> int:
     return int(value)
 
 
-def of_keys(values: Mapping[str, Any]) -> Hardware:
+def of_keys(values: Mapping[str, object]) -> Hardware:
     """Returns what the `required_*` keys of a combination ask for."""
     counts = {key: _count(key, values.get(key)) for key in _REQUIRED_KEYS}
     if "required_tpu" in values and "required_tpus" in values:
@@ -114,7 +114,7 @@ def of_keys(values: Mapping[str, Any]) -> Hardware:
     )
 
 
-def cluster_of_keys(values: Mapping[str, Any], taken: Collection[str]) -> ClusterShape | None:
+def cluster_of_keys(values: Mapping[str, object], taken: Collection[str]) -> ClusterShape | None:
     """Returns the cluster that a combination's keys ask for.
 
     Args:

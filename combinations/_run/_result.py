@@ -66,5 +66,8 @@ class Execute(Protocol):
         """Returns the combinations that the test's matrix lists."""
 
     def __call__(
-        self, values: Mapping[str, Any], marks: Sequence[Decorator] = (), orders: Orders = NO_ORDERS
+        self,
+        values: Mapping[str, object],
+        marks: Sequence[Decorator] = (),
+        orders: Orders = NO_ORDERS,
     ) -> Result: ...

@@ -24,12 +24,12 @@ def asyncio_runner(test: Any) -> Any:
     return test._asyncioRunner
 
 
-def method_name(test: Any) -> str:
+def method_name(test: object) -> str:
     """Returns the name of the method that a TestCase runs, or "" for anything else."""
     return getattr(test, "_testMethodName", "")
 
 
-def skip_reason(*holders: Any) -> str | None:
+def skip_reason(*holders: object) -> str | None:
     """Returns why `unittest.skip` skips any of these methods or classes, if it does."""
     for holder in holders:
         if getattr(holder, "__unittest_skip__", False):
@@ -37,7 +37,7 @@ def skip_reason(*holders: Any) -> str | None:
     return None
 
 
-def expects_failure(*holders: Any) -> bool:
+def expects_failure(*holders: object) -> bool:
     return any(getattr(holder, "__unittest_expecting_failure__", False) for holder in holders)
 
 

@@ -44,7 +44,10 @@ class Executor(abc.ABC):
         return [case.row.values for case in self.cases]
 
     def __call__(
-        self, values: Mapping[str, Any], marks: Sequence[Decorator] = (), orders: Orders = NO_ORDERS
+        self,
+        values: Mapping[str, object],
+        marks: Sequence[Decorator] = (),
+        orders: Orders = NO_ORDERS,
     ) -> Result:
         case = _variants.case_for(values, marks, self.cases, self._case)
         run = CaseRun(case, self._owner)

@@ -45,7 +45,7 @@ def carrier_of(case: Case) -> Case:
     return case if case.is_listed or case.inner is None else case.inner
 
 
-def with_values(carrier: Case, values: Mapping[str, Any]) -> Case:
+def with_values(carrier: Case, values: Mapping[str, object]) -> Case:
     test = dataclasses.replace(carrier.test, plain=False)
     row = carrier.row._replace(values=dict(values))
     return Case(test, row, carrier.entry, carrier, carrier.name, is_listed=False)
@@ -55,7 +55,7 @@ def _marks(case: Case) -> list[Decorator]:
     return [*(_marks(case.inner) if case.inner else ()), *case.row.marks]
 
 
-def _is_same(first: Any, second: Any) -> bool:
+def _is_same(first: object, second: object) -> bool:
     is_simple = type(first) is type(second) and type(first) in (int, float, str, bytes)
     return first is second or (is_simple and first == second)
 

@@ -103,7 +103,7 @@ class StrategyFixture(NamedDistribution):
         """
         return self.start(fn, *args).join()
 
-    def start(self, fn: Callable[..., Any], /, *args: Any) -> "Job":
+    def start(self, fn: Callable[..., object], /, *args: object) -> "Job":
         """Starts what `run` does, and returns a job with `kill(rank)` and `join()`.
 
         Args:

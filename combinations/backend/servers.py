@@ -29,14 +29,14 @@ def _open(packed: Any) -> Any:
 class _SelfOpening:
     """Unpickles as the value in its payload."""
 
-    def __init__(self, packed: Any) -> None:
+    def __init__(self, packed: object) -> None:
         self._packed = packed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _open, (self._packed,)
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: object) -> bytes:
     """Pickles a value for another process of this run, which reads it with `pickle.loads`.
 
     Args:
@@ -101,7 +101,9 @@ class LocalCluster:
         folder: The private folder that they share.
     """
 
-    def __init__(self, backend: str, jobs: Mapping[str, int], function: Callable[[], Any]) -> None:
+    def __init__(
+        self, backend: str, jobs: Mapping[str, int], function: Callable[[], object]
+    ) -> None:
         from combinations._workers._processes import _context, _group
 
         spec = _group.loopback_spec(jobs, lasting=True)

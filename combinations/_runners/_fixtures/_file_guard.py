@@ -122,7 +122,7 @@ _install = functools.cache(lambda: sys.addaudithook(_audit))
 
 
 @contextlib.contextmanager
-def _watching(on_event: Callable[[str, tuple[Any, ...]], None] | None) -> Iterator[None]:
+def _watching(on_event: Callable[[str, tuple[object, ...]], None] | None) -> Iterator[None]:
     before, _watched.on_event = _watched.on_event, on_event
     try:
         yield

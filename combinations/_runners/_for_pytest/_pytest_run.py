@@ -58,7 +58,7 @@ class Outcomes:
         self._refusal: str | None = None
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
+    def pytest_testnodedown(self, node: object) -> None:
         output = getattr(node, "workeroutput", {})
         self._refusal = output.get(_pytest_cases.REFUSAL, self._refusal)
         for note in output.get(_pytest_cases.NOTES, ()):

@@ -146,7 +146,7 @@ class _WorkerPlugin(_pytest_stages.Stages):
         if report.failed:
             self._collection_errors.append(report.longreprtext)
 
-    def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
+    def pytest_warning_recorded(self, warning_message: object, when: str) -> None:
         if when == "runtest":
             fields = ("message", "category", "filename", "lineno")
             event = _forwarding.WarningEvent.of(*(getattr(warning_message, n) for n in fields))

@@ -30,7 +30,7 @@ class Scopes:
         if len(self._entered) == 1 and issubclass(owner, unittest.TestCase):
             self._set_up(owner, "Class", lambda: _unittest_internals.clean_up_class(owner))
 
-    def _set_up(self, holder: Any, scope: str, clean_up: Callable[[], None]) -> None:
+    def _set_up(self, holder: object, scope: str, clean_up: Callable[[], None]) -> None:
         with contextlib.ExitStack() as exits:
             exits.callback(clean_up)
             getattr(holder, f"setUp{scope}", lambda: None)()
@@ -56,26 +56,26 @@ class _ForwardingResult(unittest.TestResult):
         outcome = _outcome.of_exception(err[1], test.failureException)
         self._listen(outcome._replace(**changes), err[1])
 
-    def addSuccess(self, test: Any) -> None:
+    def addSuccess(self, test: object) -> None:
         self._listen(Outcome("pass"), None)
 
     # Whether a success is unexpected depends on the other workers too.
     addUnexpectedSuccess = addSuccess
 
-    def addError(self, test: Any, err: Any) -> None:
+    def addError(self, test: Any, err: object) -> None:
         self._add_error(test, err)
         self.errors.append((test, ""))
 
     addFailure = addError
 
-    def addExpectedFailure(self, test: Any, err: Any) -> None:
+    def addExpectedFailure(self, test: object, err: object) -> None:
         self._add_error(test, err, kind="expected")
 
-    def addSkip(self, test: Any, reason: str) -> None:
+    def addSkip(self, test: object, reason: str) -> None:
         subtest = _unittest_internals.describe_subtest(test)
         self._listen(Outcome("skip", reason, subtest=subtest), None)
 
-    def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
+    def addSubTest(self, test: object, subtest: Any, err: object) -> None:
         described = _unittest_internals.describe_subtest(subtest)
         if err:
             self._add_error(test, err, subtest=described)
@@ -84,7 +84,7 @@ class _ForwardingResult(unittest.TestResult):
             self._listen(Outcome("pass", subtest=described), None)
 
 
-def run_quietly(run: CaseRun, listen: Listen, arguments: Mapping[str, Any] = {}) -> None:
+def run_quietly(run: CaseRun, listen: Listen, arguments: Mapping[str, object] = {}) -> None:
     """Runs a case on a new instance of its class, whose own fixtures must be set up."""
     assert run.owner is not None
     before, STATE.assigned = STATE.assigned, run

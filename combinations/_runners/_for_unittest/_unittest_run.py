@@ -160,13 +160,13 @@ class Listener:
     def _after(self, name: str, listen: Callable[..., object]) -> None:
         method = getattr(self._result, name)
 
-        def both(*args: Any, **kwargs: Any) -> None:
+        def both(*args: object, **kwargs: object) -> None:
             method(*map(_without_our_frames, args), **kwargs)
             listen(*args, *kwargs.values())
 
         setattr(self._result, name, both)
 
-    def _on_subtest(self, test: Any, subtest: Any, err: Any) -> None:
+    def _on_subtest(self, test: Any, subtest: object, err: Any) -> None:
         if err is not None:
             failed = issubclass(err[0], test.failureException)
             self._on_exception("failed" if failed else "error", subtest, err)
@@ -213,7 +213,7 @@ class Listener:
         stream.flush()
 
 
-def _without_our_frames(argument: Any) -> Any:
+def _without_our_frames(argument: object) -> Any:
     """Returns an argument of a result's method. An `exc_info` keeps only the user's frames."""
     if type(argument) is tuple and len(argument) == 3 and isinstance(argument[1], BaseException):
         return (*argument[:2], _stacks.visible(argument[2]))

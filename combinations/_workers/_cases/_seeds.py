@@ -34,7 +34,7 @@ class _Generator:
         return state == self.last_state or self.leads_to(self.last_state, state)
 
 
-def _seeding(seed: Callable[[int], Any]) -> Callable[[int], Any]:
+def _seeding(seed: Callable[[int], object]) -> Callable[[int], Any]:
     return lambda number: contextlib.nullcontext(seed(number))
 
 
@@ -59,7 +59,7 @@ def _twists_into(words: bytes | None, later_words: bytes | None) -> bool:
     return bool((blocks == later.random_raw(4)).all(axis=1).any())
 
 
-def _has_same_seed(state: Any, later: Any) -> bool:
+def _has_same_seed(state: object, later: object) -> bool:
     return isinstance(state, tuple) and isinstance(later, tuple) and state[0] == later[0]
 
 

@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
-from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +36,7 @@ class ThreadState:
         package = str(self.frames[0].f_globals.get("__name__")).partition(".")[0]
         return package not in sys.stdlib_module_names
 
-    def frame_of(self, function: Callable[..., Any]) -> FrameType | None:
+    def frame_of(self, function: Callable[..., object]) -> FrameType | None:
         """Returns the innermost frame that runs `function`, if the thread is inside it."""
         return next((frame for frame in self.frames if frame.f_code is function.__code__), None)
 

@@ -3,7 +3,6 @@
 import sys
 import unittest
 from collections.abc import Callable
-from typing import Any
 
 from absl import flags
 
@@ -25,7 +24,9 @@ def _mode() -> str | None:
     return mode if isinstance(mode, str) and mode in ("graph", "eager") else None
 
 
-def pack(caller: Callable[..., Any], fn: Callable[..., Any], *args: Any) -> _payload.Payload:
+def pack(
+    caller: Callable[..., object], fn: Callable[..., object], *args: object
+) -> _payload.Payload:
     """Returns the call `caller(fn, *args, mode)`."""
     # Where the main program defines flags, a worker has to import it to have them.
     modules = ["__main__"] if sys.argv[0] in flags.FLAGS.flags_by_module_dict() else []

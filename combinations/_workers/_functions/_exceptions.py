@@ -42,7 +42,7 @@ class _Parts:
         return _assemble, (type(error), args, attributes, str(error))
 
 
-def _travels(value: Any) -> bool:
+def _travels(value: object) -> bool:
     try:
         pickle.loads(_payload.pack(value).data)
     except Exception:
@@ -51,7 +51,7 @@ def _travels(value: Any) -> bool:
 
 
 def _assemble(
-    kind: type[Exception], args: tuple[Any, ...], attributes: dict[str, Any], text: str
+    kind: type[Exception], args: tuple[object, ...], attributes: dict[str, object], text: str
 ) -> Exception:
     def build(kind: type[Exception]) -> Exception:
         error = kind.__new__(kind, *args)

@@ -32,7 +32,10 @@ class _FunctionHost(Host):
 
 
 def start(
-    fixture: NamedDistribution, placement: Placement, fn: Callable[..., Any], args: Sequence[Any]
+    fixture: NamedDistribution,
+    placement: Placement,
+    fn: Callable[..., object],
+    args: Sequence[object],
 ) -> "Job":
     """Starts `fn(*args)` in each process of `placement`, and returns once all have called it."""
     _calls.check_callable(fn)

@@ -58,7 +58,7 @@ def _outcome_of(error: BaseException) -> _outcome.Outcome:
     return _member.with_blame(_outcome.of_exception(error, caused_by_peer=at_barrier), error)
 
 
-def _packed(result: Any) -> _payload.Payload:
+def _packed(result: object) -> _payload.Payload:
     try:
         return _payload.pack(result)
     except Exception as error:

@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from combinations._adapters import _choice
 from combinations._adapters._task import Task
@@ -55,7 +54,7 @@ class MultiProcessRunner:
 
     def __init__(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., object],
         cluster_spec: ClusterSpec,
         rpc_layer: str | None = None,
         max_run_time: float | None = None,
@@ -67,8 +66,8 @@ class MultiProcessRunner:
         dependence_on_chief: bool = True,
         auto_restart: bool = False,
         share_gpu: bool = True,
-        args: Sequence[Any] | None = None,
-        kwargs: Mapping[str, Any] | None = None,
+        args: Sequence[object] | None = None,
+        kwargs: Mapping[str, object] | None = None,
     ) -> None:
         _calls.check_callable(fn)
         _check_spec(cluster_spec)
@@ -98,7 +97,7 @@ class MultiProcessRunner:
         _unjoined.watch(self._raise_unjoined_failures)
 
     def set_args(
-        self, args: Sequence[Any] | None = None, kwargs: Mapping[str, Any] | None = None
+        self, args: Sequence[object] | None = None, kwargs: Mapping[str, object] | None = None
     ) -> None:
         """Sets the arguments for tasks that start from now on.
 
@@ -122,9 +121,9 @@ class MultiProcessRunner:
         task_type: str,
         task_id: int,
         cluster_spec: ClusterSpec | None = None,
-        fn: Callable[..., Any] | None = None,
-        args: Sequence[Any] | None = None,
-        kwargs: Mapping[str, Any] | None = None,
+        fn: Callable[..., object] | None = None,
+        args: Sequence[object] | None = None,
+        kwargs: Mapping[str, object] | None = None,
     ) -> None:
         """Starts one task, such as one that was terminated.
 
@@ -385,7 +384,7 @@ class MultiProcessRunner:
             )
 
 
-def _backend_of(fn: Callable[..., Any]) -> str | None:
+def _backend_of(fn: Callable[..., object]) -> str | None:
     run = STATE.running
     if run and run.backend_name:
         return run.backend_name

@@ -51,7 +51,7 @@ class Payload(NamedTuple):
         return pickle.loads(self.data)
 
 
-def pack(value: Any, modules: Iterable[str] = (), import_main: bool = True) -> Payload:
+def pack(value: object, modules: Iterable[str] = (), import_main: bool = True) -> Payload:
     """Returns `value` as a payload.
 
     Args:
@@ -68,7 +68,7 @@ def pack(value: Any, modules: Iterable[str] = (), import_main: bool = True) -> P
     return Payload(tuple(pickler.modules.values()), buffer.getvalue())
 
 
-def _has_source(module: Any) -> bool:
+def _has_source(module: object) -> bool:
     return str(getattr(module, "__file__", "")).endswith(".py")
 
 
@@ -84,7 +84,7 @@ def _absl_flags() -> Any:
     return flags.FLAGS
 
 
-def _named(module: Any, qualified_name: str) -> Any:
+def _named(module: object, qualified_name: str) -> Any:
     for part in qualified_name.split("."):
         module = getattr(module, part, None)
     return module
