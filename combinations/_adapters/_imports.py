@@ -18,7 +18,7 @@ def package_of(module_name: str) -> str:
     return module_name.partition(".")[0]
 
 
-def _values(module_name: str) -> list[Any]:
+def _values(module_name: str) -> list[object]:
     return list(getattr(sys.modules.get(module_name), "__dict__", {}).values())
 
 

@@ -53,7 +53,7 @@ def load_on(name: str) -> None:
             keras.config.set_backend(name)
 
 
-def optimizer(spec: OptimizerSpec, *args: object, **kwargs: object) -> Any:
+def optimizer(spec: OptimizerSpec, *args: object, **kwargs: object) -> object:
     if len(args) > 1:
         raise TypeError("Only the learning rate can be positional. Name the other settings.")
     name = _OPTIMIZER_NAMES.get(spec.algorithm, spec.algorithm.capitalize())

@@ -30,16 +30,16 @@ _NOT_MARKERS = (
 )
 
 
-def _markers(function: object) -> dict[str, Any]:
+def _markers(function: object) -> dict[str, object]:
     return {name: value for name, value in vars(function).items() if name not in _NOT_MARKERS}
 
 
-def _with_marks(top: Callable[..., object], row: NamedRow) -> Callable[..., Any]:
+def _with_marks(top: Callable[..., object], row: NamedRow) -> Callable[..., object]:
     """Returns `top` under the decorators that `mark` gave to one row."""
 
     # A new function, since some decorators change the one that they are given.
     @functools.wraps(top, updated=())
-    def entry(*args: object, **kwargs: object) -> Any:
+    def entry(*args: object, **kwargs: object) -> object:
         return top(*args, **kwargs)
 
     vars(entry).update(_markers(top))
@@ -113,7 +113,7 @@ def _replace(
     already_in_name = len(inner.row.suffix) if inner else 0
     names = _naming.fit_all([name + case.row.suffix[already_in_name:] for case in cases])
 
-    def run_case(self: object, case: Case) -> Any:
+    def run_case(self: object, case: Case) -> object:
         return _calling.call(self, case)
 
     functools.update_wrapper(run_case, body.function, updated=())
@@ -144,10 +144,10 @@ def _replace(
 
 def _plain_methods(
     cases: list[Case], template: Callable[..., object], signature: inspect.Signature
-) -> Iterator[Callable[..., Any]]:
+) -> Iterator[Callable[..., object]]:
     """Yields methods for a mixin or a pytest class. Unlike absl's, these can take fixtures."""
 
-    def method_for(case: Case) -> Callable[..., Any]:
+    def method_for(case: Case) -> Callable[..., object]:
         @functools.wraps(template)
         def method(self: object, /, *args: object, **fixtures: object) -> Any:
             return _calling.call(self, case, args, fixtures)

@@ -74,7 +74,7 @@ def generate_with(
     return functools.partial(_decorate, decoration)
 
 
-def _decorate(decoration: Decoration, target: object) -> Any:
+def _decorate(decoration: Decoration, target: object) -> object:
     if isinstance(target, type):
         return _decorate_class(decoration, target)
     if isinstance(target, Iterable | staticmethod | classmethod) or not callable(target):
@@ -97,7 +97,7 @@ def _decorate(decoration: Decoration, target: object) -> Any:
     return generated
 
 
-def _class_being_defined() -> MutableMapping[str, Any] | None:
+def _class_being_defined() -> MutableMapping[str, object] | None:
     frame: types.FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         frame = frame.f_back

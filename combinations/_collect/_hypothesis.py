@@ -95,13 +95,13 @@ def _keep_ranks_in_step(given: Any, seed: int, stack: contextlib.ExitStack) -> N
         stack.callback(providers.CONSTANTS_CACHE.cache.clear)
 
 
-def _failing_once(test: Callable[..., object]) -> Callable[..., Any]:
+def _failing_once(test: Callable[..., object]) -> Callable[..., object]:
     """Returns a test that repeats its first error without running, when Hypothesis replays it."""
     errors: list[Exception] = []
     rejection = sys.modules["hypothesis.errors"].UnsatisfiedAssumption
 
     @functools.wraps(test)
-    def run_until_failure(*args: object, **kwargs: object) -> Any:
+    def run_until_failure(*args: object, **kwargs: object) -> object:
         if errors:
             raise errors[0]
         try:

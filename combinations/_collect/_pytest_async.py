@@ -56,7 +56,7 @@ def _is_async(test: Any) -> bool:
     return GENERATED in attributes and bool(attributes[GENERATED].body.is_async)
 
 
-def _coroutine_function(test: Any) -> Any:
+def _coroutine_function(test: Any) -> object:
     handover = _Handover(test)
 
     @functools.wraps(test)
@@ -68,7 +68,7 @@ def _coroutine_function(test: Any) -> Any:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makeitem(collector: Any, name: str, obj: Any) -> Any:
+def pytest_pycollect_makeitem(collector: Any, name: str, obj: Any) -> object:
     is_test = callable(obj) and collector.istestfunction(obj, name)
     if not is_test or not _is_async(obj) or _HANDOVER in vars(obj):
         return None

@@ -102,7 +102,7 @@ class Body:
 
     def _call_watched(
         self, instance: object, extra: tuple[object, ...], kwargs: Mapping[str, object]
-    ) -> Any:
+    ) -> object:
         with _dropped_results.watching() as was_dropped:
             result = self.call(instance, extra, kwargs, is_watched=True)
             if was_dropped():
@@ -117,7 +117,7 @@ class Body:
 
     def _call_leading_by_position(
         self, args: tuple[object, ...], extra: tuple[object, ...], kwargs: dict[str, object]
-    ) -> Any:
+    ) -> object:
         # Mocks are appended to the positional arguments, so they land after these.
         for each in self._parameters[len(args) :]:
             if each.name not in kwargs or each.kind is _Parameter.KEYWORD_ONLY:

@@ -211,7 +211,7 @@ class Watcher:
     def before(self, run: CaseRun, execute: Execute) -> None:
         """Called in the main process, before `setUp` and fixtures. May raise to skip or fail."""
 
-    def around_case(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
+    def around_case(self, run: CaseRun) -> contextlib.AbstractContextManager[object]:
         """Returns a context for `setUp`, function fixtures, the body and the teardown.
 
         If `run.placement` is set, the main process enters one too, for the `@once` fixtures.
@@ -220,14 +220,14 @@ class Watcher:
 
     def around_fixture(
         self, run: CaseRun, name: str
-    ) -> contextlib.AbstractContextManager[list[Any]]:
+    ) -> contextlib.AbstractContextManager[list[object]]:
         """Returns a context for the set-up of a function-scoped pytest fixture, wherever it runs.
 
         The fixture's value is appended to the list that the context gives.
         """
         return contextlib.nullcontext([])
 
-    def around_body(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
+    def around_body(self, run: CaseRun) -> contextlib.AbstractContextManager[object]:
         """Returns a context for the body alone, inside its mode."""
         return contextlib.nullcontext()
 

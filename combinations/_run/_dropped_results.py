@@ -38,13 +38,13 @@ def _runs_lazily(function: object) -> bool:
 class _Tracked(functools.partial[Any]):
     """Calls a test, and notes the call. As a partial, it looks to `inspect` like that test."""
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self.func, name)
 
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         result = self.func(*args, **kwargs)
         if _calls.finished is None:
             return result
@@ -66,7 +66,7 @@ class _Tracked(functools.partial[Any]):
             with noting_the_end():
                 return await result
 
-        def generator() -> Generator[Any, Any, Any]:
+        def generator() -> Generator[object, object, object]:
             with noting_the_end():
                 return (yield from result)
 

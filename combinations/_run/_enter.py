@@ -16,7 +16,7 @@ __tracebackhide__ = True
 _DROP = ParameterModifier.DO_NOT_PASS_TO_THE_TEST
 
 
-def call_body(run: CaseRun, extra: tuple[object, ...], given: Mapping[str, object]) -> Any:
+def call_body(run: CaseRun, extra: tuple[object, ...], given: Mapping[str, object]) -> object:
     """Runs the body of the running case.
 
     Args:
@@ -81,7 +81,7 @@ def argument(run: CaseRun, key: str) -> Any:
     return run.built[key]
 
 
-def _with_built(run: CaseRun) -> Mapping[str, Any]:
+def _with_built(run: CaseRun) -> Mapping[str, object]:
     """Returns the combination, changed so as to give the objects that fixtures were given."""
     values = dict(run.case.row.values)
     for key, built in (run.built or {}).items():
@@ -107,7 +107,7 @@ def _skip_if_asked(hooks: Sequence[TestCombination], values: Mapping[str, object
 
 def _resolve(
     hooks: Sequence[TestCombination], values: Mapping[str, object], names: Sequence[str]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Returns the test's arguments. Each modifier sees the combination, not another's changes."""
     built = {k: v.factory() if type(v) is Lazy else v for k, v in values.items()}
     arguments = {k: v for k, v in built.items() if k in names or type(v) is not NamedBackend}

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from combinations import _options
 from combinations._adapters._protocol import Backend, Devices, part_of
@@ -13,7 +12,7 @@ from combinations._run._distribution import NamedDistribution, distributions_in
 from combinations._run._state import STATE
 
 
-def build_strategy(fixture: NamedDistribution, topology: Topology) -> Any:
+def build_strategy(fixture: NamedDistribution, topology: Topology) -> object:
     backend = _state.current_backend()
     simulated = _is_simulated(fixture, backend)
     if simulated and STATE.running is not None:
@@ -41,11 +40,11 @@ def around_case(run: _case.CaseRun) -> Iterator[None]:
         yield
 
 
-def _trace(*args: object, **kwargs: object) -> Any:
+def _trace(*args: object, **kwargs: object) -> object:
     return _state.current_backend().function(*args, **kwargs)
 
 
-def _leave_as_is(function: object = None, /, *args: object, **kwargs: object) -> Any:
+def _leave_as_is(function: object = None, /, *args: object, **kwargs: object) -> object:
     """Takes whatever `_trace` does. Given only settings, it returns a decorator."""
     for name in ("function", "func", "fun", "model"):  # What the frameworks call it.
         function = kwargs.get(name, function)

@@ -62,7 +62,7 @@ class Execute(Protocol):
 
     key: Hashable
 
-    def listed(self) -> Sequence[Mapping[str, Any]]:
+    def listed(self) -> Sequence[Mapping[str, object]]:
         """Returns the combinations that the test's matrix lists."""
 
     def __call__(

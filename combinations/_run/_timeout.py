@@ -7,7 +7,7 @@ import numbers
 import os
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from combinations import _options
 from combinations._adapters import _task
@@ -28,13 +28,13 @@ class _Timeout(_case.Watcher):
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
 
-    def around_case(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
+    def around_case(self, run: CaseRun) -> contextlib.AbstractContextManager[object]:
         is_supervised = run.placement is not None or _task.current() is not None
         if is_supervised or _own_timeout(run) is not self or _is_debugged():
             return contextlib.nullcontext()
         return _watchdog.limiting(run, self.seconds)
 
-    def around_body(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
+    def around_body(self, run: CaseRun) -> contextlib.AbstractContextManager[object]:
         return _watchdog.body_of(run) if _own_timeout(run) is self else contextlib.nullcontext()
 
 

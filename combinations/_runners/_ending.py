@@ -119,7 +119,7 @@ def message_of(error: BaseException) -> str:
     return f"{name}: {words}" if words else _error_kind.of(name, _outcome.place_of(error))
 
 
-def facts_of(run: CaseRun) -> dict[str, Any]:
+def facts_of(run: CaseRun) -> dict[str, object]:
     """Returns what only the run knows of a case, in a form that xdist can send."""
     return {
         "backend": run.backend_name,

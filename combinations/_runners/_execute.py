@@ -9,7 +9,6 @@ import functools
 import sys
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
 
 from combinations._matrix._algebra import Decorator
 from combinations._run import _stages
@@ -40,7 +39,7 @@ class Executor(abc.ABC):
         assert self._owner is not None
         return _variants.listed_on(self._owner, self._case.test.name)
 
-    def listed(self) -> Sequence[Mapping[str, Any]]:
+    def listed(self) -> Sequence[Mapping[str, object]]:
         return [case.row.values for case in self.cases]
 
     def __call__(

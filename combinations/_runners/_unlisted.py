@@ -5,7 +5,6 @@ command reproduces a failure that only an extra run had.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 from combinations import _options
 from combinations._matrix._labels import Labels
@@ -40,7 +39,7 @@ def case_of(test: Labels, combination: Mapping[str, str]) -> Case | None:
     return _variants.case_for(values, space.marks(combination), test.cases, test.cases[0])
 
 
-def values_of(test: Labels, combination: Mapping[str, str]) -> dict[str, Any]:
+def values_of(test: Labels, combination: Mapping[str, str]) -> dict[str, object]:
     keys = (key for key in test.axes if key in combination)
     return {key: test.axes[key].values[combination[key]] for key in keys}
 

@@ -74,7 +74,7 @@ class StrategyFixture(NamedDistribution):
         self._optional = optional
         self.__doc__ = _describe(name, topology)
 
-    def _build(self) -> Any:
+    def _build(self) -> object:
         return _fixtures.build_strategy(self, self._topology)
 
     def _not_live(self) -> NoReturn:

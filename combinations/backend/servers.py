@@ -20,7 +20,7 @@ __all__ = ["LocalCluster", "PortTakenError", "dumps", "on_loopback", "wait_for_p
 _importing = threading.RLock()
 
 
-def _open(packed: Any) -> Any:
+def _open(packed: Any) -> object:
     with _importing:  # Another thread must not find a module half loaded.
         packed.import_modules()
     return packed.open()

@@ -154,7 +154,7 @@ class Cases:
                 vars(report)["combination_error"] = "AssertionError"  # A plugin has failed it.
         return report
 
-    def _describe(self, item: Any, case: Case) -> dict[str, Any]:
+    def _describe(self, item: Any, case: Case) -> dict[str, object]:
         test = item.stash[LABELS]
         if not case.is_listed:
             STATE.note(_unlisted.note(case))

@@ -78,10 +78,10 @@ class _Hooks:
         self._error: BaseException | None = None
         self._may_debug = may_debug
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._hooks, name)
 
-    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Any:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> object:
         _index_modules(call.excinfo and call.excinfo.tb)
         if call.excinfo and self._is_echo(call.excinfo.value):
             # That error may not count. A plugin that would fail even a skip has its own reason.

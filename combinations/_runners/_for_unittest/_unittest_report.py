@@ -83,7 +83,7 @@ class Results:
         )
         return [f"combinations: {line}", *notes]
 
-    def _subject(self, test: TestRecord) -> AbstractContextManager[Any]:
+    def _subject(self, test: TestRecord) -> AbstractContextManager[object]:
         from combinations._runners._for_unittest import _unittest_diagnosis  # Slow to import.
 
         owner, labels = self._failing[test.file, test.name]

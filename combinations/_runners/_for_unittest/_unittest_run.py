@@ -213,7 +213,7 @@ class Listener:
         stream.flush()
 
 
-def _without_our_frames(argument: object) -> Any:
+def _without_our_frames(argument: object) -> object:
     """Returns an argument of a result's method. An `exc_info` keeps only the user's frames."""
     if type(argument) is tuple and len(argument) == 3 and isinstance(argument[1], BaseException):
         return (*argument[:2], _stacks.visible(argument[2]))

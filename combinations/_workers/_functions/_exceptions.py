@@ -8,7 +8,6 @@ import contextlib
 import pickle
 import traceback
 import unittest
-from typing import Any
 
 from combinations._run import _outcome
 from combinations._run._outcome import Outcome
@@ -35,7 +34,7 @@ class _Parts:
     def __init__(self, error: Exception) -> None:
         self._error = error
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         error = self._error
         args = tuple(each if _travels(each) else repr(each) for each in error.args)
         attributes = {name: v if _travels(v) else None for name, v in vars(error).items()}

@@ -235,7 +235,7 @@ def _current_filters() -> Any:
     return getattr(warnings, "_get_filters", lambda: warnings.filters)()
 
 
-def _capture_warning_filters() -> list[tuple[Any, ...]]:
+def _capture_warning_filters() -> list[tuple[object, ...]]:
     """Categories go by name, so that no worker imports a module just to filter its warnings."""
     return [
         (action, message, _name_of(kind), module, line)

@@ -23,7 +23,7 @@ def file_of(name: str, module: object) -> str | None:
     return None
 
 
-def _version(module: object) -> tuple[Any, Any]:
+def _version(module: object) -> tuple[object, object]:
     return module, getattr(module, "__spec__", None)  # `importlib.reload` makes a new spec.
 
 
