@@ -15,3 +15,4 @@ for _name in ("numpy", "tensorflow", "jax", "torch"):
 for _name in ("tensorflow", "jax", "torch", "keras"):
     _backend.register(_name, reader=f"strategies._readers._{_name}:READER")
 _backend.register("strategies.runtime", reader="strategies._readers._runtime:READER")
+_backend.register("keras", frontend="strategies._keras:FRONTEND")

@@ -51,6 +51,8 @@ API_MODULES = (_C10D, "torch.distributed.c10d_logger")
 # What Linux calls the threads that move a group's bytes, or watch over it or a card. Some builds do
 # not name them.
 SERVICE_THREADS = ("gloo_tcp_loop", "pt_tcpstore", "pt_nccl", "NCCL", "cuda")
+# The module of a thread that the compiler leaves running, to time its helpers.
+COMPILER_TIMER = "torch._inductor.compile_worker.timer"
 
 # No test has a use for this tag.
 _UNUSED_TAG = 2**31 - 7

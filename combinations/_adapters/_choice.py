@@ -1,7 +1,7 @@
 """Decides which backend a test gets.
 
 In order: a backend fixture in the combination, the `backend` option, the framework that the
-test's module imports, the one that Keras uses if it imports Keras, NumPy. What merely sits in
+test's module imports, that of the `Frontend` if it imports that, NumPy. What merely sits in
 `sys.modules` never decides, since a verdict must not depend on which other files were collected.
 """
 
@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 
 from combinations import _options
-from combinations._adapters import _keras, _registry
+from combinations._adapters import _frontend, _registry
 from combinations._adapters._imports import OWN_PACKAGES, Imports, package_of
 from combinations._matrix import _values
 
@@ -31,25 +31,23 @@ def frameworks_among(packages: Iterable[str]) -> list[str]:
     return sorted({_FRAMEWORKS[package] for package in packages if package in _FRAMEWORKS})
 
 
-def imports_keras(imports: Imports) -> bool:
-    """Returns whether a test imports Keras, itself or through its helpers."""
-    by_tensorflow = any(name.startswith("tensorflow.keras") for name in imports.modules)
-    if by_tensorflow and _keras.backend_name():  # Else that is the legacy Keras.
-        return True
-    return "keras" in imports.packages or "keras" in imports.through_helpers(_FRAMEWORKS)
+def imports_package(imports: Imports, package: str) -> bool:
+    """Returns whether a test imports a package, itself or through its helpers."""
+    return package in imports.packages or package in imports.through_helpers(_FRAMEWORKS)
 
 
 def imported_frameworks(module_name: str, owner: type | None) -> list[str]:
-    """Returns the frameworks that a test imports itself, or else through its helpers or Keras."""
+    """Returns the frameworks that a test imports itself, or else through helpers or a frontend."""
     imports = Imports.of(module_name, owner)
     if own := frameworks_among(imports.packages):
         return own
-    of_keras = _keras.backend_name()
-    if of_keras and "keras" in imports.packages:
-        return [of_keras]
-    of_helpers = imports.through_helpers(["keras"] if of_keras else [])
-    if of_keras and "keras" in of_helpers and not frameworks_among(of_helpers):
-        return [of_keras]
+    frontend = _frontend.current()
+    of_frontend = frontend.backend_name()
+    if of_frontend and frontend.package in imports.packages:
+        return [of_frontend]
+    of_helpers = imports.through_helpers([frontend.package] if of_frontend else [])
+    if of_frontend and frontend.package in of_helpers and not frameworks_among(of_helpers):
+        return [of_frontend]
     return frameworks_among(of_helpers)
 
 

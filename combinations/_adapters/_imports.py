@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from combinations._adapters import _keras
+from combinations._adapters import _frontend
 
 OWN_PACKAGES = frozenset(["combinations", "device", "strategies"])
 
@@ -24,16 +24,17 @@ def _values(module_name: str) -> list[object]:
 
 def _sources(module_names: Iterable[str]) -> Iterator[str]:
     """Yields the name of each module that the given ones hold, or hold a name from."""
+    frontend = _frontend.current()
     for module_name in module_names:
         for value in _values(module_name):
             # By type, since `isinstance` and `getattr` would wake lazy proxies.
             kind = type(value)
             if issubclass(kind, types.ModuleType):
                 source = vars(value).get("__name__")
-                if source is None and _keras.is_tf_keras(kind):
-                    source = "keras"
             else:
                 source = (value if issubclass(kind, type | types.FunctionType) else kind).__module__
+            if frontend.is_alias(source, kind):
+                yield frontend.package
             if isinstance(source, str):
                 yield source
 

@@ -162,8 +162,10 @@ class Clusters:
         spans_machines: Whether `join_cluster` serves a task that `is_launched`.
         reuses_own_clusters: Whether workers can serve a second case that forms its own cluster,
             as with `num_workers`. Most frameworks join one only before they have started.
+        mismatch_words: What its error says when ranks have made different collectives.
     """
 
+    mismatch_words: str | None = None
     shares_gpus = True
     spans_machines = False
     reuses_own_clusters = True

@@ -12,17 +12,23 @@ ENTRY_POINT_GROUP = "combinations.backends"
 
 _locations: dict[str, str] = {}
 reader_locations: dict[str, str] = {}
+frontend_location: str | None = None
 
 
-def register(name: str, backend: str | None = None, *, reader: str | None = None) -> None:
+def register(
+    name: str, backend: str | None = None, *, reader: str | None = None, frontend: str | None = None
+) -> None:
     """Does what an entry point would, for a build that has none, such as Bazel's.
 
     Args:
         name: The backend's name. For a reader, the import name of its framework.
         backend: "module:attribute" of a `Backend`, which is imported when a case needs it.
         reader: The same of an `arrays.Reader`, which is not imported before its framework is.
+        frontend: The same of a `Frontend`, which replaces any other.
     """
-    if not (backend or reader):
+    global frontend_location
+    frontend_location = frontend or frontend_location
+    if not (backend or reader or frontend):
         raise TypeError(f"register({name!r}) names nothing. Give a backend, a reader or both.")
     if backend:
         if backend.startswith("strategies."):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from combinations._adapters import _choice, _keras, _registry, _task
+from combinations._adapters import _choice, _frontend, _registry, _task
 from combinations._adapters._protocol import Backend, UnsupportedError
 from combinations._compare import _probe
 from combinations._compare._recording import Recording
@@ -41,7 +41,7 @@ def _seeded(backends: Sequence[Backend], seed: int) -> Iterator[None]:
         stack.callback(np.random.set_state, np.random.get_state(legacy=False))
         for backend in backends:
             stack.enter_context(backend.seeded(seed))
-        stack.enter_context(_keras.seeded(seed))
+        stack.enter_context(_frontend.current().seeded(seed))
         random.seed(seed)
         np.random.seed(seed)
         yield

@@ -7,7 +7,7 @@ from combinations import _options
 from combinations._adapters._protocol import Backend, Devices, part_of
 from combinations._adapters._topology import Topology
 from combinations._matrix._values import NamedObject
-from combinations._run import _case, _keras_cases, _requirements, _state
+from combinations._run import _case, _frontend_cases, _requirements, _state
 from combinations._run._distribution import NamedDistribution, distributions_in
 from combinations._run._state import STATE
 
@@ -30,7 +30,7 @@ def _is_simulated(fixture: NamedDistribution, backend: Backend) -> bool:
 @contextlib.contextmanager
 def around_case(run: _case.CaseRun) -> Iterator[None]:
     """Enters the backend's `around_case` for each strategy fixture of a case."""
-    _keras_cases.check_backend(run)
+    _frontend_cases.check_backend(run)
     with contextlib.ExitStack() as stack:
         for fixture in distributions_in(run.case.row.values).values():
             if topology := _requirements.topology_of(fixture):

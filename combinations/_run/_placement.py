@@ -15,7 +15,7 @@ class Placement(NamedTuple):
         simulated: Whether its accelerators are virtual CPUs.
         chief_decides: Whether the other tasks run the test only to block in a server, as with a
             user's own parameter-server distribution.
-        keras: The backend that Keras is to have there, if the test uses Keras.
+        frontend_on: The backend that the `Frontend` is to have there, if the test uses it.
         is_launched: Whether each of a launcher's ranks hosts one.
         launched_count: If they are all on rank 0's machine, how many ranks the launcher started.
         is_isolated: Whether they are kept for the runs whose `Orders` ask for that.
@@ -26,7 +26,7 @@ class Placement(NamedTuple):
     topology: Topology | None
     simulated: bool
     chief_decides: bool = False
-    keras: str | None = None
+    frontend_on: str | None = None
     is_launched: bool = False
     launched_count: int = 0
     is_isolated: bool = False

@@ -10,13 +10,13 @@ import unittest
 from collections.abc import Iterable, Iterator, Sequence
 
 from combinations import _options
-from combinations._adapters import _choice, _keras, _launcher, _registry, _task
+from combinations._adapters import _choice, _frontend, _launcher, _registry, _task
 from combinations._adapters._protocol import Backend, Clusters, Devices, UnsupportedError, part_of
 from combinations._adapters._topology import ClusterShape, Topology
 from combinations._matrix import _words
 from combinations._matrix._signatures import parameters_of
 from combinations._matrix._values import NamedBackend
-from combinations._run import _default_hooks, _keras_cases, _requirements, _reservation
+from combinations._run import _default_hooks, _frontend_cases, _requirements, _reservation
 from combinations._run._case import CaseRun
 from combinations._run._distribution import NamedDistribution, cluster_of, distributions_in
 from combinations._run._placement import Placement
@@ -67,8 +67,8 @@ def admit(run: CaseRun) -> Placement | None:
             placement = _one_worker(run)
         if run.orders.is_isolated:
             placement = (placement or _one_worker(run))._replace(is_isolated=True)
-        if keras := _keras_cases.backend_for(run):
-            placement = _with_keras(placement, run, keras)
+        if frontend_on := _frontend_cases.backend_for(run):
+            placement = _with_frontend(placement, run, frontend_on)
         return placement and _check_system(placement)
 
 
@@ -113,8 +113,8 @@ def place_fixture(fixture: NamedDistribution) -> Placement:
         topology = _requirements.topology_of(fixture)
         assert topology is not None
         placement = placement or _alone(backend.name, [topology], simulated)
-        keras = _keras_cases.backend_for(run) if run else None
-        return _check_system(placement._replace(keras=keras))
+        frontend_on = _frontend_cases.backend_for(run) if run else None
+        return _check_system(placement._replace(frontend_on=frontend_on))
 
 
 @contextlib.contextmanager
@@ -255,13 +255,13 @@ def _misfit(launch: _launcher.Launch, cluster: ClusterShape) -> str | None:
     return None
 
 
-def _with_keras(placement: Placement | None, run: CaseRun, keras: str) -> Placement | None:
-    """Keras has one backend in a process, so a case that needs another runs in a worker."""
+def _with_frontend(placement: Placement | None, run: CaseRun, frontend_on: str) -> Placement | None:
+    """A frontend has one backend in a process, so a case that needs another runs in a worker."""
     if placement is None:
-        if keras == _keras.backend_name():
+        if frontend_on == _frontend.current().backend_name():
             return None
-        placement = _alone(keras, _topologies(run), run.simulated)
-    return placement._replace(keras=keras)
+        placement = _alone(frontend_on, _topologies(run), run.simulated)
+    return placement._replace(frontend_on=frontend_on)
 
 
 def _check_system(placement: Placement) -> Placement:

@@ -11,11 +11,13 @@ What only some adapters need is in modules of its own:
 
     arrays      lets `record` and `assert_close` read the framework's values
     deadlocks   says which threads wait for another worker
+    turns       lets ranks take turns between those waits
     servers     starts servers, and talks between workers
     compat      runs suites that were written for the framework's own test machinery
     contract    tests the adapter
 """
 
+from combinations._adapters._frontend import Frontend
 from combinations._adapters._private_names import require_names
 from combinations._adapters._protocol import (
     Backend,
@@ -38,6 +40,7 @@ __all__ = [
     "Clusters",
     "CollectiveCall",
     "Devices",
+    "Frontend",
     "OptimizerSpec",
     "Optimizers",
     "StrategyFixture",

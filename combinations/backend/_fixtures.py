@@ -4,11 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from combinations._adapters import _keras
 from combinations._adapters._protocol import Optimizers, part_of
 from combinations._adapters._topology import OptimizerSpec, Topology
 from combinations._matrix._values import NamedBackend, NamedObject
-from combinations._run import _fixtures, _keras_cases, _preflight
+from combinations._run import _fixtures, _frontend_cases, _preflight
 from combinations._run._distribution import NamedDistribution
 from combinations._run._state import STATE, current_backend
 
@@ -126,8 +125,8 @@ def backend_fixture(name: str) -> NamedBackend:
 
 def _build_optimizer(spec: OptimizerSpec, /, *args: object, **kwargs: object) -> object:
     backend = current_backend()
-    if STATE.running and _keras_cases.wants_keras_optimizer(STATE.running, args, kwargs):
-        return _keras.optimizer(spec, *args, **kwargs)
+    if STATE.running and (own := _frontend_cases.optimizer(STATE.running, spec, args, kwargs)):
+        return own
     return part_of(backend, Optimizers).optimizer(spec, *args, **kwargs)
 
 

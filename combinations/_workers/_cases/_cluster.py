@@ -178,7 +178,10 @@ class Cluster:
             raise
         self._drop({result.task.label for result in results if result.fate != "answered"})
         if is_after_loss:
-            results = [_blaming_the_lost(each, self._has_unwound_one) for each in results]
+            results = [
+                _blaming_the_lost(each, self.key.placement, self._has_unwound_one)
+                for each in results
+            ]
         if any(result.was_unwound for result in results):
             self.is_sound, self._has_lost_one, self._has_unwound_one = False, True, True
         return results
@@ -245,10 +248,12 @@ class Cluster:
             self.board = None
 
 
-def _blaming_the_lost(result: WorkerResult, may_hide_a_check: bool) -> WorkerResult:
+def _blaming_the_lost(
+    result: WorkerResult, placement: Placement, may_hide_a_check: bool
+) -> WorkerResult:
     """A teardown that only waited for a lost peer is told of, but is no failure of its own."""
     outcomes = [
-        e for e in result.outcomes if not (e.caused_by_peer or _member.OUT_OF_STEP in e.summary)
+        e for e in result.outcomes if not (e.caused_by_peer or _member.is_out_of_step(e, placement))
     ]
     has_broken_off = may_hide_a_check and len(outcomes) < len(result.outcomes)
     if result.fate in ("deadlocked", "timed out") or (has_broken_off and result.fate != "died"):

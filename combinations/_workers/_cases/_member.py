@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from absl import flags
 
 from combinations import _options
-from combinations._adapters import _keras, _registry, _task
+from combinations._adapters import _frontend, _registry, _task
 from combinations._adapters._protocol import Backend, Clusters, part_of
 from combinations._run import _outcome, _turns
 from combinations._run._case import Case, CaseRun, Watcher
@@ -19,9 +19,6 @@ from combinations._run._state import STATE
 from combinations._workers._cases import _forwarding, _nodes, _seeds, _unwinding
 from combinations._workers._processes import _barrier, _context, _parent, _worker
 from combinations._workers._processes._messages import Notice, Reply
-
-# PyTorch's words, when a teardown's collective meets the one that a peer was stopped in.
-OUT_OF_STEP = "Detected mismatch between collectives"
 
 
 class _Member(Watcher):
@@ -67,8 +64,8 @@ def run(placement: Placement, seed: int, loop: Callable[[], Reply | None]) -> Re
     _claim_port(own)
     before = dict(os.environ)
     STATE.launched_count = placement.launched_count
-    if placement.keras:
-        _keras.load_on(placement.keras)
+    if placement.frontend_on:
+        _frontend.current().load_on(placement.frontend_on)
     _member = _Member(placement, own)
     if placement.topology:
         _member.clusters.join_cluster(placement.topology, placement.simulated, own)
@@ -166,12 +163,19 @@ def is_caused_by_peer(error: BaseException) -> bool:
     return _member.clusters.is_caused_by_peer(error)
 
 
+def is_out_of_step(outcome: Outcome, placement: Placement) -> bool:
+    """Returns whether a collective met another, as a teardown's may when a peer was stopped."""
+    name = placement.backend_name
+    words = name and part_of(_registry.load(name), Clusters).mismatch_words
+    return bool(words and words in outcome.summary)
+
+
 def with_blame(outcome: Outcome, error: BaseException | None) -> Outcome:
     """Returns the outcome, marked if its error only says that a peer failed or went away."""
     if isinstance(error, _unwinding.LeftWaiting) or outcome.summary == _unwinding.REASON:
         return Outcome("skip", _unwinding.REASON, subtest=outcome.subtest, caused_by_peer=True)
-    is_out_of_step = _member.has_lost_a_peer and OUT_OF_STEP in outcome.summary
-    if error is not None and (is_out_of_step or is_caused_by_peer(error)):
+    is_echo = _member.has_lost_a_peer and is_out_of_step(outcome, _member.placement)
+    if error is not None and (is_echo or is_caused_by_peer(error)):
         return outcome._replace(caused_by_peer=True)
     return outcome
 

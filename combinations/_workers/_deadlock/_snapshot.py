@@ -10,7 +10,6 @@ from os import getpid
 from types import FrameType
 from typing import NamedTuple
 
-from combinations._adapters import _torch
 from combinations._run import _stacks
 from combinations._workers._deadlock import _kernel, _waits
 from combinations._workers._deadlock._waits import PeerWait, ThreadState
@@ -20,7 +19,6 @@ _SHORT_TIMEOUT_SECONDS = 300.0
 # Threads that run these functions wake up now and then, and never call a peer.
 _HOUSEKEEPING = (
     ("multiprocessing.pool", "_handle_workers"),
-    _torch.COMPILER_TIMER,
     ("tqdm._monitor", "run"),
 )
 _TIMEOUT_PLUGIN = "pytest_timeout"

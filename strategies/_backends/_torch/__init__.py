@@ -55,6 +55,7 @@ _ABORTED = re.compile(r"gloo|pair closure")
 class TorchBackend(_native.NativeBackend):
     name = "torch"
     spans_machines = True
+    mismatch_words = "Detected mismatch between collectives"
 
     def gpu_count(self, physical: bool) -> int:
         return _ranks.card_count()

@@ -11,6 +11,7 @@ that the ledger knows to be unanswered counts as a wait, whatever the rank's thr
 
 import dataclasses
 import math
+import threading
 from collections.abc import Sequence
 
 import torch.distributed as dist
@@ -106,6 +107,9 @@ def _in_queue(thread: ThreadState) -> PeerWait | None:
 
 class Reader(WaitReader):
     def is_background(self, thread: ThreadState) -> bool:
+        modules = (frame.f_globals.get("__name__") for frame in thread.frames)
+        if _torch_internals.COMPILER_TIMER in modules and thread.frame_of(threading.Thread.run):
+            return True
         is_known = thread.is_event_loop or thread.name.startswith(_torch_internals.SERVICE_THREADS)
         return not thread.frames and (is_known or bool(_queued()))
 
