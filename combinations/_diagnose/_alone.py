@@ -30,6 +30,7 @@ def run(command: str, commands: _rerun.Commands, seconds: float) -> CaseRecord |
         environment = {
             **{k: v for k, v in commands.environment.items() if not k.startswith(_NOT_INHERITED)},
             "PYTEST_ADDOPTS": shlex.join(quiet),
+            _options.LAUNCHED.variable: "0",  # torchrun's variables would make it a rank.
             _rerun.ALONE: str(report),
         }
         try:

@@ -87,7 +87,7 @@ def check(test, launcher, runner, header, more="", expected=None, count=2):
             **(expected or {}),
         },
     )
-    test.assertNotIn("rank 0", run.case("test_2")[1])
+    test.assertNotIn("On rank 0", run.case("test_2")[1])
     test.assertEqual(set(run.codes) - {None}, {1}, run.log)
     test.assertLen(re.findall("(?m)^combinations: ", run.log), 1)
     test.assertEqual(list(run.reports), [launches.REPORT])

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import signal
 import sys
 from collections.abc import Callable, Hashable, Sequence
 
@@ -176,6 +177,12 @@ class Cluster:
         except BaseException:  # Ctrl-C, or another plugin's timeout.
             self.close()
             raise
+        if is_after_loss:
+            aborted = {each.task.label for each in self.workers if self._has_followed_a_loss(each)}
+            results = [
+                r._replace(fate="cut in teardown") if r.task.label in aborted else r
+                for r in results
+            ]
         self._drop({result.task.label for result in results if result.fate != "answered"})
         if is_after_loss:
             results = [
@@ -185,6 +192,10 @@ class Cluster:
         if any(result.was_unwound for result in results):
             self.is_sound, self._has_lost_one, self._has_unwound_one = False, True, True
         return results
+
+    def _has_followed_a_loss(self, worker: _process.Process) -> bool:
+        """A framework may abort a worker whose coordinator was in a peer that is gone."""
+        return self._has_lost_one and worker.exit_code == -signal.SIGABRT
 
     def _drop(self, labels: set[str]) -> None:
         if labels:
@@ -199,10 +210,11 @@ class Cluster:
         """Returns a failure for each worker that has died while it had nothing to do."""
         _process.pump(self.workers, 0)
         dead = [worker for worker in self.workers if worker.has_ended]
+        blameless = [each for each in dead if each.loss or self._has_followed_a_loss(each)]
         self._drop({worker.task.label for worker in dead})
         if self.scope and any(worker.loss for worker in dead):
             STATE.note("Idle workers were lost with their server, so their teardown did not run.")
-        dead = [worker for worker in dead if not worker.loss]  # No test is to blame.
+        dead = [worker for worker in dead if worker not in blameless]
         return [
             WorkerResult(w.task, "died", (), f"{w.describe_exit()} between cases", "", w.output())
             for w in dead

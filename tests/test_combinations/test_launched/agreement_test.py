@@ -345,6 +345,21 @@ class AgreementTest(launches.TestCase):
         self.assertNotIn("BrokenBarrierError", run.log)
         self.assertEqual(run.codes, [1, 1])
 
+    def test_diagnose_runs_more_cases_on_the_ranks(self):
+        source = """
+            from combinations import cover, generate, process_index
+            from strategies.strategy_combinations import topology
+            import plain
+
+            @generate(cover({"strategy": [topology(2)], "a": [0, 1], "b": [0, 1], "c": [0, 1]}))
+            def test(a, b, c):
+                assert not (a and b and process_index())
+        """
+        env = {**PLAIN["env"], "COMBINATIONS_DIAGNOSE": "1"}
+        run = launches.run(source, runner="pytest", env=env, files=PLAIN["files"])
+        self.assertRegex(run.outputs[0], "(?s)Diagnosing test.*a=1.*b=1")
+        self.assertEqual(run.codes, [1, 1], run.log)
+
 
 @parameterized.parameters("unittest", "pytest")
 class EndingTest(launches.TestCase):

@@ -99,6 +99,7 @@ class Case(absltest.TestCase):
     def test(self):
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
         self.create_tempdir().create_file("left")
+        pathlib.Path(combinations.shared_tempdir(), "left").touch()
         pathlib.Path(f"{os.getpid()}_{os.getppid()}_{child.pid}.pids").touch()
         if '"index": 1' in os.environ["TF_CONFIG"]:
             os.kill(os.getpid(), signal.SIGSTOP)
@@ -175,7 +176,7 @@ class RunnerTest(parameterized.TestCase):
 
 
 class EndingTest(parameterized.TestCase):
-    @parameterized.parameters(signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+    @parameterized.parameters(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
     def test_nothing_is_left_behind(self, number):
         folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
         (folder / "t").mkdir()
@@ -195,7 +196,8 @@ class EndingTest(parameterized.TestCase):
         parent.send_signal(number)
         self.assertNotEqual(parent.wait(30), 0)
         self.assertTrue(eventually(lambda: not any(map(is_running, pids))))
-        self.assertEqual([path.name for path in (folder / "t").rglob("*")], ["absl_testing"])
+        self.assertTrue(eventually(lambda: os.listdir(folder / "t") == ["absl_testing"]))
+        self.assertEmpty(os.listdir(folder / "t" / "absl_testing"))
 
 
 if __name__ == "__main__":

@@ -2,10 +2,23 @@
 
 from absl.testing import absltest
 
-from tests import deadlocks, frameworks
+from tests import deadlocks, frameworks, user_runs
 from tests.deadlocks import after, all_reduce, barrier, finish, place, summary
 
 jax = frameworks.need("jax")
+
+UNDER_PYTEST = """
+import jax
+from jax.experimental.multihost_utils import sync_global_devices
+from combinations import combine, generate
+from strategies.strategy_combinations import topology
+
+@generate(combine(strategy=topology(3), absent=[0, 1]))
+def test(absent):
+    sync_global_devices("first")
+    if jax.process_index() != absent:
+        sync_global_devices("second")
+"""
 
 
 def run(*bodies):
@@ -54,6 +67,11 @@ class DeadlockTest(absltest.TestCase):
                 f"rank 1 waits in get_barrier().wait() at {place(barrier)}",
             ],
         )
+
+    def test_under_pytest_it_is_one_failure(self):
+        done = user_runs.run(UNDER_PYTEST, "pytest")
+        self.assertRegex(done.output, r"\n2 failed in ")
+        self.assertNotIn("killed by SIGABRT", done.output)
 
     def test_a_slow_peer_is_not_accused(self):
         for late in (compute_in_xla, after("sleeps", all_reduce)):
