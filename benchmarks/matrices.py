@@ -59,7 +59,7 @@ WORKLOADS = [
             20_000,
             Contender("generate", _program("ours", timed)),
             [
-                Contender("bare named_parameters", _program("absl", timed), goal=1 / 1.5),
+                Contender("bare named_parameters", _program("absl", timed), goal=1 / 2),
                 Contender("TensorFlow's generate", _program("tensorflow", timed)),
             ],
         )
