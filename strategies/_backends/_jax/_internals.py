@@ -6,10 +6,9 @@ import functools
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
-from unittest import mock
 
 import jax
 
@@ -216,16 +215,11 @@ def _compile_once(
     return _programs[key]
 
 
-@contextlib.contextmanager
-def changing_results(changes: Mapping[Any, Change]) -> Iterator[None]:
-    """Compiles each of some primitives with a change to its result, which autodiff does not see."""
+def change_results(changes: Mapping[Any, Change]) -> None:
+    """From now on, compiles some primitives with a change to their results. Autodiff sees none."""
     check("compare_with")
-    with contextlib.ExitStack() as stack:
-        for rules in (mlir._lowerings, *mlir._platform_specific_lowerings.values()):
-            changed = {p: _followed_by(rules[p], changes[p]) for p in changes if p in rules}
-            stack.enter_context(mock.patch.dict(rules, changed))
-        compile_once = functools.partial(_compile_once, compiler.compile_or_get_cached)
-        stack.enter_context(mock.patch.object(compiler, "compile_or_get_cached", compile_once))
-        jax.clear_caches()
-        stack.callback(jax.clear_caches)
-        yield
+    for rules in (mlir._lowerings, *mlir._platform_specific_lowerings.values()):
+        rules.update({p: _followed_by(rules[p], changes[p]) for p in changes if p in rules})
+    compile_once = functools.partial(_compile_once, compiler.compile_or_get_cached)
+    compiler.compile_or_get_cached = compile_once
+    jax.clear_caches()

@@ -5,6 +5,7 @@ Each is compiled with a callback after it, so this works under any `jit`, `grad`
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import jax.numpy as jnp
@@ -52,10 +53,18 @@ def _sum(result: Array, operands: Sequence[Array], _: object) -> Array:
     return _noise.added_to(_wide(result), _epsilon(result), _wide(terms)).astype(result.dtype)
 
 
+@functools.cache
+def _install() -> None:
+    products = dict.fromkeys([lax.dot_general_p, lax.conv_general_dilated_p], _product)
+    _internals.change_results({**products, lax.reduce_sum_p: _sum})
+
+
 @contextlib.contextmanager
 def added(noise: Noise) -> Iterator[None]:
     global _noise
+    _install()
     _noise = noise
-    products = dict.fromkeys([lax.dot_general_p, lax.conv_general_dilated_p], _product)
-    with _internals.changing_results({**products, lax.reduce_sum_p: _sum}):
+    try:
         yield
+    finally:
+        _noise = Noise()
