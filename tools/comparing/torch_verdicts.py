@@ -20,6 +20,8 @@ LEAF = "model.layers.1.post_attention_layernorm.weight"
 
 def unreduced(parallelize, llama, mesh, precision):
     llama._ddp_params_and_buffers_to_ignore = [LEAF]
+    if precision == "fsdp_mixed":  # FSDP does not cast what it ignores.
+        llama.get_submodule(LEAF.removesuffix(".weight")).bfloat16()
     ignored = {llama.get_parameter(LEAF)}
     with around(example.fsdp, "fully_shard", lambda f, x, **k: f(x, ignored_params=ignored, **k)):
         return parallelize(llama, mesh, precision)
