@@ -63,7 +63,7 @@ def record(
         record("logits", logits_of_this_rank, ranks="concat")
         record("logits", logits, ranks={"dp": "concat", "tp": "same"})
 
-    A name may be recorded many times, as in a training loop.
+    A name may be recorded many times, as in a training loop. On JAX, the value may be traced.
 
     Args:
         name: What a failure calls it.
@@ -96,7 +96,9 @@ def _record(name: object, value: object, ranks: object, rtol: object, atol: obje
             "Put both generate(...) and compare_with(key=value) on the test, and record in the "
             "test's own processes."
         )
-    run.recorded.add(name, value, how, *tolerances, _stacks.users_place(sys._getframe()))
+    from combinations._compare._recording import Call
+
+    run.recorded.add(Call(name, how, *tolerances, _stacks.users_place(sys._getframe())), value)
 
 
 def _ranks(ranks: object) -> str | dict[str, str]:

@@ -158,10 +158,10 @@ def join(recordings: Sequence[Recording], axes: Mapping[str, int] = {}) -> dict[
     for rank, recording in enumerate(recordings):
         for entry in recording.entries:
             holder = Holder(rank if len(recordings) > 1 else None, entry.replica)
-            entries[entry.name, entry.occurrence][holder] = entry
-            counts[entry.name][rank] += 1
-            if entry.ranks == "merge":
-                optional.add(entry.name)
+            entries[entry.call.name, entry.occurrence][holder] = entry
+            counts[entry.call.name][rank] += 1
+            if entry.call.ranks == "merge" or entry.is_traced:
+                optional.add(entry.call.name)
     if not entries:
         raise NothingRecordedError(
             "Nothing was recorded, so nothing was compared. Call combinations.record(name, value) "
@@ -185,12 +185,14 @@ def _value(label: str, by_holder: dict[Holder, Entry], axes: Mapping[str, int]) 
     by_holder = dict(sorted(by_holder.items(), key=lambda x: (x[0].rank or 0, x[0].replica or 0)))
     (first_holder, first), *others = by_holder.items()
     for holder, entry in others:
-        if (entry.ranks, entry.rtol, entry.atol) != (first.ranks, first.rtol, first.atol):
+        if entry.call._replace(place="") != first.call._replace(place=""):
             raise RecordingError(
                 f"{label!r} was recorded with other arguments{on([holder])} than"
                 f"{on([first_holder])}. Give each the same ranks, rtol and atol."
             )
-        if first.ranks != "merge" and (odd := sorted(entry.leaves.keys() ^ first.leaves.keys())):
+        if first.call.ranks != "merge" and (
+            odd := sorted(entry.leaves.keys() ^ first.leaves.keys())
+        ):
             has, lacks = (
                 (holder, first_holder) if odd[0] in entry.leaves else (first_holder, holder)
             )
@@ -204,7 +206,8 @@ def _value(label: str, by_holder: dict[Holder, Entry], axes: Mapping[str, int]) 
         for path, leaf in entry.leaves.items():
             by_path[path][holder] = leaf
     leaves = {
-        path: _copies(f"{label!r}{path}", each, first.ranks, axes) for path, each in by_path.items()
+        path: _copies(f"{label!r}{path}", each, first.call.ranks, axes)
+        for path, each in by_path.items()
     }
     leaves = {path: copies for path, copies in leaves.items() if copies}
     if all(_holds_nothing(array) for copies in leaves.values() for array in copies.values()):
@@ -212,7 +215,7 @@ def _value(label: str, by_holder: dict[Holder, Entry], axes: Mapping[str, int]) 
             f"{label!r} is empty, or holds only None, so there is nothing to compare. Record it "
             "once it has been computed, or record its length."
         )
-    return Value(label, leaves, first.ranks, first.rtol, first.atol, first.place)
+    return Value(label, leaves, *first.call[1:])
 
 
 def _copies(

@@ -8,7 +8,7 @@ import numbers
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from combinations._compare import _readers, _storage, _walk
 from combinations._compare._storage import Array
@@ -21,29 +21,33 @@ MAX_BYTES = 2_000_000_000
 _BYTES_PER_LEAF = 500
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
-    """One call of `record`.
-
-    Attributes:
-        name: Its name.
-        occurrence: How many times the caller had recorded that name before.
-        replica: The replica that called, if the call was inside `strategy.run`.
-        leaves: By path. Each holds `Array`s.
-        ranks: As given to `record`.
-        rtol: As given.
-        atol: As given.
-        place: The file and line of the call.
-    """
+class Call(NamedTuple):
+    """The arguments of `record`, less the value, and the file and line that gave them."""
 
     name: str
+    ranks: str | dict[str, str] = "same"
+    rtol: float | None = None
+    atol: float | None = None
+    place: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One recorded value.
+
+    Attributes:
+        call: How it was recorded.
+        occurrence: How many times the caller had recorded that name before.
+        replica: The replica that called, if the call was inside `strategy.run` or `shard_map`.
+        leaves: By path. Each holds `Array`s.
+        is_traced: Whether compiled code sent it. An array that spans processes then reaches one.
+    """
+
+    call: Call
     occurrence: int
     replica: int | None
     leaves: dict[str, Leaf]
-    ranks: str | dict[str, str]
-    rtol: float | None
-    atol: float | None
-    place: str
+    is_traced: bool
 
 
 class Recording:
@@ -72,42 +76,51 @@ class Recording:
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"entries": self.entries, "store": self.store, "draws": self.draws}
+        return {
+            "entries": self.entries,
+            "store": self.store,
+            "draws": self.draws,
+        }
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Takes entries meanwhile. A fixture's might be made in another process, or too late."""
         _readers.recording[:] = _readers.in_use()
+        for reader in _readers.recording:
+            reader.deferred()  # What an earlier test has left.
         self.is_open = True
         try:
             yield
+            self._receive()
         finally:
             self.is_open = False
 
-    def add(
-        self,
-        name: str,
-        value: object,
-        ranks: str | dict[str, str] = "same",
-        rtol: float | None = None,
-        atol: float | None = None,
-        place: str = "",
-    ) -> None:
+    def add(self, call: Call, value: object) -> None:
         if not self.is_open or self._process != os.getpid():
             when = "in a child process" if self.is_open else "outside the test's body"
             raise RuntimeError(
-                f"record({name!r}, ...) was called {when}, so nothing would check it. "
+                f"record({call.name!r}, ...) was called {when}, so nothing would check it. "
                 "Record it in the test's body."
             )
-        leaves = _leaves(name, value, self._convert)
-        replicas = (reader.replica() for reader in _readers.in_use())
-        replica = next((each for each in replicas if each is not None), None)
+        if not any(reader.defers(value, call) for reader in _readers.in_use()):
+            self._receive()
+            replicas = (reader.replica() for reader in _readers.in_use())
+            self._add(call, value, next((x for x in replicas if x is not None), None), False)
+
+    def _receive(self) -> None:
+        """Takes what compiled code has sent."""
+        for label, value, replica in (x for reader in _readers.in_use() for x in reader.deferred()):
+            if isinstance(label, Call):
+                self._add(label, value, replica, True)
+
+    def _add(self, call: Call, value: object, replica: int | None, is_traced: bool) -> None:
+        name, leaves = call.name, _leaves(call.name, value, self._convert)
         with self._lock:
             self._check_room(name, sum(leaf.arrays[0].nbytes for leaf in leaves.values()))
             kept = {path: self._keep(name, leaf) for path, leaf in leaves.items()}
             occurrence = self._counts[name, replica]
             self._counts[name, replica] += 1
-            self.entries.append(Entry(name, occurrence, replica, kept, ranks, rtol, atol, place))
+            self.entries.append(Entry(call, occurrence, replica, kept, is_traced))
 
     def _check_room(self, name: str, more: int) -> None:
         total = self.store.in_memory + self.store.on_disk + more

@@ -83,3 +83,11 @@ class Reader:
     def noisy(self, noise: "Noise") -> contextlib.AbstractContextManager[object]:
         """Returns a context in which the framework adds `noise`. The worker runs no case."""
         return contextlib.nullcontext()
+
+    def defers(self, value: object, label: object) -> bool:
+        """Returns whether `value` is being traced. `deferred` will then give it, with `label`."""
+        return False
+
+    def deferred(self) -> Sequence[tuple[object, object, int | None]]:
+        """Returns the label, value and replica of what compiled code has sent since last asked."""
+        return ()

@@ -20,7 +20,7 @@ with contextlib.suppress(ImportError):
     from jax._src.interpreters import pxla
     from jax._src.lib import _jax
 with contextlib.suppress(ImportError):
-    from jax._src import cache_key, callback, compiler
+    from jax._src import cache_key, callback, compiler, core
     from jax._src.interpreters import mlir
 
 __tracebackhide__ = True
@@ -39,6 +39,7 @@ _NEEDS = {
         jax._src.distributed:global_state.client jax._src.lib:_jax.make_gloo_tcp_collectives
         jax._src.lib:_jax.DistributedRuntimeClient.key_value_{{set,dir_get}}{{,_bytes}}
     """,
+    "record": "jax._src.core:trace_ctx.is_top_level",
     "compare_with": """
         jax._src.cache_key:get jax._src.compiler:compile_or_get_cached
         jax._src.callback:{emit_python_callback,_callback_op_sharding}
@@ -57,6 +58,11 @@ _own_callbacks: weakref.WeakSet[object] = weakref.WeakSet()
 
 def check(purpose: str) -> None:
     require_names(f"JAX {jax.__version__}", purpose, _NEEDS[purpose])
+
+
+def may_be_tracing() -> bool:
+    check("record")
+    return not core.trace_ctx.is_top_level()
 
 
 def gloo_factory() -> tuple[object, str]:

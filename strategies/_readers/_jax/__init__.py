@@ -11,8 +11,9 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from combinations.backend.arrays import Leaf, Noise, Reader, Shard
+from strategies._backends._jax import _internals
 from strategies._backends._jax._strategy import PerReplica
-from strategies._readers._jax import _noise
+from strategies._readers._jax import _callbacks, _noise
 
 __tracebackhide__ = True
 
@@ -55,7 +56,7 @@ def _leaf(value: Any) -> Leaf:
     if isinstance(array, jax.core.Tracer):
         raise TypeError(
             "A traced value has no contents yet. Return it from the function that jit, shard_map "
-            "or strategy.run traces, and record or check it outside."
+            "or strategy.run traces, and check it outside. To record it, give it in a pytree."
         )
     dtype = str(array.dtype)
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
@@ -98,6 +99,16 @@ class JaxReader(Reader):
 
     def noisy(self, noise: Noise) -> contextlib.AbstractContextManager[object]:
         return _noise.added(noise)
+
+    def defers(self, value: object, label: object) -> bool:
+        leaves = jax.tree.leaves(value) if _internals.may_be_tracing() else ()
+        is_traced = any(isinstance(each, jax.core.Tracer) for each in leaves)
+        if is_traced:
+            _callbacks.send(value, label)
+        return is_traced
+
+    def deferred(self) -> Sequence[tuple[object, object, int | None]]:
+        return _callbacks.received()
 
 
 READER = JaxReader()

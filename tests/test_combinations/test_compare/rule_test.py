@@ -31,7 +31,7 @@ def recording(value, ranks="same", rtol=None, atol=None, folder=None):
     made = Recording(folder, list)
     with made.opened():
         if value is not None:
-            made.add("x", value, ranks, rtol, atol)
+            made.add(_recording.Call("x", ranks, rtol, atol), value)
     return made
 
 

@@ -70,5 +70,40 @@ class FloorsTest(parameterized.TestCase):
         self.assertEqual(outcome.counts, {"passed": 1}, outcome.text)
 
 
+class TracedTest(parameterized.TestCase):
+    def test_a_record_works_in_jit_grad_scan_and_shard_map(self):
+        def body(mesh, third):
+            def layer(rows, scale):
+                record("rows", {"own": rows * scale}, ranks="concat")
+                return jnp.sin(rows), None
+
+            @jax.shard_map(mesh=mesh, in_specs=P("replicas"), out_specs=P("replicas"))
+            @jax.grad
+            def gradient(rows):
+                return jax.lax.scan(layer, rows, np.float32([1, 1, third]))[0].sum()
+
+            rows = jax.device_put(normal(8, 2), jax.sharding.NamedSharding(mesh, P("replicas")))
+            jax.jit(lambda rows: record("gradient", gradient(rows)))(rows)
+
+        matrix = combine(strategy=fixtures.topology(2), third=1)
+        matrix += combine(strategy=fixtures.topology(devices=2), third=[1, 2])
+        outcome = compared(body, matrix, third=1)
+        self.assertEqual(outcome.counts, {"passed": 2, "failed": 1}, outcome.text)
+        self.assertRegex(outcome.text, "(?s)'rows #3' differs.*floors_jax_test.py")
+
+    def test_compiled_code_records_in_the_order_of_its_source(self):
+        def step(x):
+            record("x", jnp.sort(jnp.arange(1e5) * -x)[0])
+            record("x", x)
+
+        def body(mesh, function):
+            for x in np.float32([1, 2]):
+                function(x)
+
+        matrix = combine(strategy=fixtures.one_device_strategy, function=jax.jit(step))
+        outcome = compared(body, matrix, function=step)
+        self.assertEqual(outcome.counts, {"passed": 1}, outcome.text)
+
+
 if __name__ == "__main__":
     absltest.main()
