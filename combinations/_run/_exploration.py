@@ -33,11 +33,14 @@ def explore(run: CaseRun, execute: Execute) -> None:
     if failed:
         attempt(schedules[0])
     failing = sorted(failed) or schedules[:1]
-    run.schedule = failing[0]
+    # An expected failure must not stand in for one that is not.
+    run.schedule = min(
+        failing, key=lambda each: each in failed and failed[each].status == "expected"
+    )
     words = f"It fails when {', and when '.join(each.describe(count) for each in failing)}"
     if len(failing) < total:
         words += "; passes otherwise"
     elif total > 1:
         words = f"It fails under all {total} schedules"
-    earlier = failed[failing[0]].decisive if failed else None
+    earlier = failed[run.schedule].decisive if failed else None
     run.exploration = Exploration(f"{words}.", earlier)

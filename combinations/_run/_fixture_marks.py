@@ -43,6 +43,9 @@ def once(fixture: _Fixture) -> _Fixture:
 
 
 def _mark(fixture: _Fixture, place: str) -> _Fixture:
+    if isinstance(fixture, classmethod):
+        _mark(fixture.__func__, place)
+        return fixture
     if not callable(fixture) or isinstance(fixture, type):
         raise TypeError(f"{place} decorates a fixture's function. Write @{place}, with no call.")
     if place_of(fixture) not in (None, place):

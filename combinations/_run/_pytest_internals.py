@@ -232,14 +232,11 @@ def _with_attributes(fixture: FixtureDef, **attributes: object) -> Iterator[None
         vars(fixture).update(before)
 
 
-def calling(fixture: FixtureDef, function: object) -> contextlib.AbstractContextManager[None]:
-    """Returns a context in which a fixture has another function."""
-    return _with_attributes(fixture, func=function)
-
-
-def giving(fixture: FixtureDef, value: object) -> contextlib.AbstractContextManager[None]:
-    """Returns a context in which a fixture needs no other, and only gives a value."""
-    return _with_attributes(fixture, func=lambda *_: value, argnames=())
+def calling(
+    fixture: FixtureDef, function: Callable[[], object], needs: tuple[str, ...] = ()
+) -> contextlib.AbstractContextManager[None]:
+    """Returns a context in which a fixture has another function, and needs just these others."""
+    return _with_attributes(fixture, func=lambda *_, **__: function(), argnames=needs)
 
 
 def with_value(

@@ -30,8 +30,9 @@ __tracebackhide__ = True
 _Action = Literal["write", "move", "remove", "publish", "replace"]
 
 _CACHES = {"__pycache__", ".pytest_cache"}
-_LOCK_NAME = re.compile(r"(lock|lck|lockfile)$", re.IGNORECASE)
+_LOCK_NAME = re.compile(r"(^|[._-])(lock|lck|lockfile)$", re.IGNORECASE)
 _MAX_LOCK_BYTES = 256
+_MAX_KEPT_BYTES = 16 << 20
 
 
 class _Attempt(NamedTuple):
@@ -43,21 +44,38 @@ class _Attempt(NamedTuple):
 class _Claims:
     """The paths that one fixture has changed in one process. `worker` is None for the main one."""
 
-    def __init__(self, fixture: str, worker: Process | None) -> None:
-        self.fixture, self.worker = fixture, worker
+    def __init__(self, worker: Process | None) -> None:
+        self.worker = worker
         self.actions: dict[pathlib.Path, set[_Action]] = {}
         self._users_files: set[pathlib.Path] = set()
+        self._originals: dict[pathlib.Path, bytes] = {}
 
     def add(self, attempt: _Attempt) -> None:
         if attempt.exists and attempt.path not in self.actions:
             self._users_files.add(attempt.path)
+            self._keep_original(attempt.path)
         self.actions.setdefault(attempt.path, set()).add(attempt.action)
+
+    def _keep_original(self, path: pathlib.Path) -> None:
+        task = self.worker and self.worker.task
+        is_here = task and not (task.is_launched and task.node and task.node.number)
+        with contextlib.suppress(OSError):
+            if is_here and path.stat().st_size <= _MAX_KEPT_BYTES:
+                self._originals[path] = path.read_bytes()
+
+    def put_back(self) -> None:
+        """For a worker that was killed before its teardown, as by Ctrl-C or a timeout."""
+        while self._originals:
+            path, contents = self._originals.popitem()
+            with contextlib.suppress(OSError):
+                path.write_bytes(contents)
+                self._users_files.remove(path)
 
     def forbids(self, attempt: _Attempt) -> bool:
         paths = [attempt.path, *attempt.path.parents]
         if attempt.action in ("move", "remove") and attempt.path.is_dir():
             paths += [each for each in self.actions if each.is_relative_to(attempt.path)]
-        if self.worker and self.worker.has_ended:  # It never put these back.
+        if self.worker and self.worker.has_ended:  # Nothing has put these back.
             paths = [each for each in paths if each in self._users_files]
         done = {action for each in paths for action in self.actions.get(each, ())}
         return bool(done) and done | {attempt.action} not in ({"remove"}, {"publish"})
@@ -78,22 +96,28 @@ class FileClaims:
 
     def grant(self, worker: Process | None, fixture: str, attempt: _Attempt) -> str:
         """Returns "", or who has the path."""
-        same = [each for each in (*_held.values(), *self._released) if each.fixture == fixture]
+        others = [*_held.values(), *self._released]
         if attempt.action == "replace" and any(
-            "publish" in c.actions.get(attempt.path, ()) for c in same
+            "publish" in c.actions.get(attempt.path, ()) for c in others
         ):
             attempt = attempt._replace(action="publish")  # Two have filled a cache at once.
-        for other in same:
+        for other in others:
             if other.worker is not worker and other.forbids(attempt):
                 return _describe(other.worker)
-        _held.setdefault((fixture, worker), _Claims(fixture, worker)).add(attempt)
-        if worker:
+        if worker and (fixture, worker) not in _held:
             worker.must_tear_down = True
+            worker.on_close.append(functools.partial(_put_back, fixture, worker))
+        _held.setdefault((fixture, worker), _Claims(worker)).add(attempt)
         return ""
 
     def release(self, asker: Asker, fixture: str) -> None:
         self._released += filter(None, [_held.pop((fixture, asker.worker), None)])
         asker.worker.must_tear_down = any(worker is asker.worker for _, worker in _held)
+
+
+def _put_back(fixture: str, worker: Process) -> None:
+    if claims := _held.get((fixture, worker)):
+        claims.put_back()
 
 
 def _describe(worker: Process | None) -> str:
@@ -185,9 +209,9 @@ class FileGuard:
             claimed = self._claimed.setdefault(fixture, set())
             if attempt not in claimed and (other := _claim(_name_of(fixture), attempt)):
                 pytest.fail(
-                    f"The fixture {fixture.argname!r} was about to change {path}, which it has "
-                    f"already changed in {other}. Doing that twice can destroy the file, so this "
-                    "rank has not. Mark the fixture with @combinations.once, or with "
+                    f"The fixture {fixture.argname!r} was about to change {path}, which a "
+                    f"fixture has changed in {other}. Doing that twice can destroy the file, so "
+                    "this rank has not. Mark the fixture with @combinations.once, or with "
                     "@combinations.per_worker if each rank is meant to."
                 )
             claimed.add(attempt)

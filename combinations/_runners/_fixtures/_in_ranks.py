@@ -6,7 +6,7 @@ import os
 import pathlib
 import reprlib
 import sys
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 import pytest
 
@@ -52,20 +52,23 @@ class RankFixtures:
                 exits.enter_context(_pytest_internals.calling(fixturedef, _shared_tmp_path))
             elif not _pytest_internals.is_built_in(fixturedef):
                 exits.enter_context(_leaving_options_alone(fixturedef))
-                if self._shares_tmp_path and _is_of_plugin(fixturedef):
+                if self._shares_tmp_path and _is_of_plugin(fixturedef, request.config):
                     exits.enter_context(_with_own_tmp_path(fixturedef, request))
                 if fixturedef.scope != "function":
                     exits.enter_context(_context.lasting(self._backend_name, request.addfinalizer))
             return (yield)
 
 
-def _is_of_plugin(fixture: FixtureDef) -> bool:
-    file = getattr(sys.modules.get(fixture.func.__module__), "__file__", None) or ""
-    return not {"site-packages", "dist-packages"}.isdisjoint(pathlib.Path(file).parts)
+def _is_of_plugin(fixture: FixtureDef, config: pytest.Config) -> bool:
+    """A module that `pytest_plugins` names is the project's own, unless it is installed."""
+    module, plugins = sys.modules.get(fixture.func.__module__), config.pluginmanager
+    file = pathlib.Path(getattr(module, "__file__", None) or "")
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return is_installed and file.name != "conftest.py" and plugins.is_registered(module)
 
 
-def _refusing(fixture: FixtureDef) -> object:
-    def refuse(*_: object, **__: object) -> None:
+def _refusing(fixture: FixtureDef) -> Callable[[], None]:
+    def refuse() -> None:
         raise TypeError(
             f"The fixture {fixture.argname!r} is marked @once, and was asked for with "
             "getfixturevalue, which the main process cannot foresee. Name it in a signature, or "
@@ -75,7 +78,7 @@ def _refusing(fixture: FixtureDef) -> object:
     return refuse
 
 
-def _shared_tmp_path(*_: object, **__: object) -> pathlib.Path:
+def _shared_tmp_path() -> pathlib.Path:
     folder = pathlib.Path(_shared_folders.shared_tempdir(), "tmp_path")
     folder.mkdir(exist_ok=True)
     return folder

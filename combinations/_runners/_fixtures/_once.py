@@ -12,6 +12,7 @@ import pytest
 from combinations._run import _enter, _fixture_marks, _pytest_internals
 from combinations._run._case import CaseRun
 from combinations._run._pytest_internals import FixtureDef
+from combinations._runners._fixtures import _surroundings
 from combinations._workers._processes import _payload
 from combinations._workers._processes._payload import Payload
 
@@ -63,7 +64,14 @@ def is_marked(fixture: FixtureDef) -> bool:
 
 def of_ranks(item: pytest.Function) -> dict[FixtureId, FixtureDef]:
     """Returns an item's fixtures, less those that only a `@once` fixture needs."""
-    return _walk(item, map(FixtureId, _pytest_internals.roots_of(item)), is_marked)
+    return _walk(item, map(FixtureId, roots_of(item)), is_marked)
+
+
+def roots_of(item: pytest.Function) -> list[str]:
+    """Returns the fixtures that a test gets directly, with any that a plugin has added since."""
+    first = _pytest_internals.roots_of(item)
+    reached = {which.name for which in _walk(item, map(FixtureId, first), lambda _: False)}
+    return [*first, *(name for name in item.fixturenames if name not in reached)]
 
 
 def _of_main_process(item: pytest.Function) -> dict[FixtureId, FixtureDef]:
@@ -86,20 +94,50 @@ def set_up(item: pytest.Function, run: CaseRun, name: str) -> None:
     """Sets up the fixtures of this name that are marked `@once`, with what they need."""
     for which, fixture in _of_main_process(item).items():
         if which.name == name:
-            _check_needs(item, run, which)
+            if lacking := _needs_of_ranks(item, run, which):
+                raise TypeError(
+                    f"The fixture {name!r} is marked @once, so it runs in the main process. It "
+                    f"needs {lacking!r}, which only the ranks have. Remove @once, or move what "
+                    f"needs {lacking!r} to another fixture."
+                )
+            if is_marked(fixture):
+                set_up_implied(item, run, name)
             _pytest_internals.set_up_definition(item, fixture)
 
 
-def _check_needs(item: pytest.Function, run: CaseRun, which: FixtureId) -> None:
-    for name, fixture in _walk(item, [which], lambda _: False).items():
+def set_up_implied(item: pytest.Function, run: CaseRun, name: str) -> None:
+    """Sets up the autouse and `usefixtures` fixtures that pytest puts before another.
+
+    It needs them without saying so: one may keep it from the user's files, by changing the folder.
+    """
+    implied = set(roots_of(item)).difference(_pytest_internals.arguments_of(item))
+    for earlier in itertools.takewhile(name.__ne__, item.fixturenames):
+        fixture = FixtureId(earlier).of(item)
+        if fixture and earlier in implied and not _pytest_internals.is_xunit(fixture):
+            with _explaining(earlier, name):
+                if not _needs_of_ranks(item, run, FixtureId(earlier)):
+                    _pytest_internals.fill_fixture(item, earlier)
+
+
+@contextlib.contextmanager
+def _explaining(earlier: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RuntimeError(
+            f"The fixture {earlier!r} failed in the main process, where it runs because it comes "
+            f"before {name!r}. If it is for the ranks alone, mark it with @combinations.per_worker."
+        ) from error
+
+
+def _needs_of_ranks(item: pytest.Function, run: CaseRun, which: FixtureId) -> str | None:
+    """Returns the name of something that a fixture needs, and that only the ranks have."""
+    for needed, fixture in _walk(item, [which], lambda _: False).items():
         key = getattr(fixture.func, _fixture_marks.KEY_FIXTURE, None)
         is_built = key is not None and _enter.is_built(run.case.row.values.get(key))
         if is_built or _fixture_marks.place_of(fixture.func) == "per_worker":
-            raise TypeError(
-                f"The fixture {which.name!r} is marked @once, so it runs in the main process. It "
-                f"needs {name.name!r}, which only the ranks have. Remove @once, or move what "
-                f"needs {name.name!r} to another fixture."
-            )
+            return needed.name
+    return None
 
 
 class Values(NamedTuple):
@@ -108,26 +146,36 @@ class Values(NamedTuple):
     Attributes:
         own: Those of function scope, together, so that one may still refer to another.
         wide: Each other's serial, and its value unless these ranks have been sent it.
+        changes: What each has set in the environment, which a rank's fixture may have set too.
     """
 
     own: Payload
     wide: dict[FixtureId, tuple[int, Payload | None]]
+    changes: dict[FixtureId, _surroundings.Values]
 
     @contextlib.contextmanager
     def given_to(self, item: pytest.Function) -> Iterator[None]:
-        """In a rank: has each fixture give its value, and need nothing."""
+        """In a rank: has each fixture give its value, and need nothing that only it would."""
         values = _opened(self.own)
         for which, (serial, packed) in self.wide.items():
             if packed:
                 _kept[serial] = _found(item, which), _opened(packed)[which]
             values[which] = _kept[serial][1]
+        kept = {which.name for which in of_ranks(item)}
         with contextlib.ExitStack() as exits:
             for which, value in values.items():
                 fixture = _found(item, which)
                 # On a machine that cannot see the main process's folder, each has its own.
                 if is_marked(fixture) or os.path.isdir(str(value)):
-                    exits.enter_context(_pytest_internals.giving(fixture, value))
+                    give = functools.partial(_give, value, self.changes[which])
+                    needs = tuple(kept.intersection(fixture.argnames) - {which.name})
+                    exits.enter_context(_pytest_internals.calling(fixture, give, needs))
             yield
+
+
+def _give(value: object, changes: _surroundings.Values) -> object:
+    _surroundings.apply(changes)
+    return value
 
 
 def _found(item: pytest.Function, which: FixtureId) -> FixtureDef:
@@ -161,7 +209,10 @@ def _packed(fixtures: dict[FixtureId, FixtureDef]) -> Payload:
 
 
 def values(
-    item: pytest.Function, received: set[Hashable], before_teardown: Callable[[int], None]
+    item: pytest.Function,
+    received: set[Hashable],
+    before_teardown: Callable[[int], None],
+    changes_of: Callable[[FixtureDef], _surroundings.Values],
 ) -> Values:
     """Returns what to send to some ranks.
 
@@ -169,10 +220,12 @@ def values(
         item: The item, after `set_up`.
         received: What those ranks have kept.
         before_teardown: Is called with a wide fixture's serial when that is about to end.
+        changes_of: Returns what a fixture has set.
     """
     own: dict[FixtureId, FixtureDef] = {}
-    wide = {}
+    wide, changes = {}, {}
     for which, fixture in _of_main_process(item).items():
+        changes[which] = changes_of(fixture)
         if fixture.scope == "function":
             own[which] = fixture
             continue
@@ -182,7 +235,7 @@ def values(
         serial = _serial_of[fixture]
         wide[which] = serial, None if serial in received else _packed({which: fixture})
         received.add(serial)
-    return Values(_packed(own), wide)
+    return Values(_packed(own), wide, changes)
 
 
 def _end(fixture: FixtureDef, before_teardown: Callable[[int], None]) -> None:

@@ -6,12 +6,16 @@ from collections.abc import Generator
 import pytest
 
 from combinations import _options
-from combinations._run import _outcome
+from combinations._run import _fixture_marks, _outcome, _pytest_internals
 from combinations._run._case import CaseRun
 from combinations._runners._for_pytest import _pytest_items
 from combinations._workers._launched import _job
 
 __tracebackhide__ = True
+
+
+def _skip() -> None:
+    pytest.skip("Rank 0 runs this test, since it has a @once fixture.")
 
 
 class RankPlugin:
@@ -45,6 +49,18 @@ class RankPlugin:
             self._problems.setdefault(report.nodeid, _outcome.shorten(report.longreprtext))
 
     pytest_runtest_logreport = pytest_collectreport
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: _pytest_internals.FixtureDef
+    ) -> Generator[None, object, object]:
+        if (
+            isinstance(self._job, _job.Follower)
+            and _fixture_marks.place_of(fixturedef.func) == "once"
+        ):
+            with _pytest_internals.calling(fixturedef, _skip):
+                return (yield)
+        return (yield)
 
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
         if isinstance(self._job, _job.Follower) and self._job.should_stop:

@@ -75,8 +75,6 @@ class MainProcess(_pytest_stages.Stages):
         run = item.stash.get(RUN, None)
         if run is None or not isinstance(item, pytest.Function):
             return
-        for name in _pytest_internals.arguments_of(item):
-            item.funcargs.setdefault(name, None)  # Only the ranks have it.
         if run.placement is None or run.refusal:
             return
         if _unittest_internals.skip_reason(run.case.entry, item.obj, item.cls) is not None:
@@ -89,6 +87,19 @@ class MainProcess(_pytest_stages.Stages):
         item.stash[_WORKERS] = workers = _pytest_remote.RemoteItem(item, run)
         run.in_workers = workers.call
         _outcome.deliver(workers.set_up())
+
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_runtest_call")
+    def pytest_call_without_fixtures(self, item: pytest.Item) -> Generator[None, None, None]:
+        """pytest looks up each of a test's arguments, though only the ranks have their values."""
+        if RUN not in item.stash or not isinstance(item, pytest.Function):
+            return (yield)
+        absent = set(_pytest_internals.arguments_of(item)) - item.funcargs.keys()
+        item.funcargs.update(dict.fromkeys(absent))
+        try:
+            return (yield)
+        finally:
+            for name in absent:
+                item.funcargs.pop(name, None)
 
     def _put_debuggers_aside(self, config: pytest.Config) -> None:
         """They would open in this library's frames. The debugged worker has its own."""
@@ -155,9 +166,16 @@ def _fill_for_workers(item: pytest.Function, run: CaseRun, name: str) -> None:
 
     fixtures = _pytest_internals.definitions(item, name)
     if fixtures and _pytest_internals.is_xunit(fixtures[-1]) and fixtures[-1].scope != "function":
+        if not name.startswith("_unittest_") or _has_own_class_fixture(item.cls):
+            _once.set_up_implied(item, run, name)
         _pytest_internals.fill_fixture(item, name)
     elif fixtures:
         _once.set_up(item, run, name)
+
+
+def _has_own_class_fixture(owner: type | None) -> bool:
+    homes = (getattr(owner, name).__module__ for name in ("setUpClass", "tearDownClass"))
+    return not all(each.startswith(("unittest.", "absl.", "strategies.")) for each in homes)
 
 
 def _leave_scopes(item: pytest.Item, leave: Callable[[], None]) -> None:

@@ -179,7 +179,9 @@ class RemoteItem:
         sent = _sent_case.of(self._run, lambda: _pytest_items.listed_cases(item, case), received)
         own = {k: _sent_case.send([v], received) for k, v in _pytest_items.parameters(item).items()}
         parameters = {name: value for name, value in own.items() if value}
-        once = _once.values(item, received, self._host.drop_once_value)
+        once = _once.values(
+            item, received, self._host.drop_once_value, self._host.main_fixtures.changes_of
+        )
         if cluster.board and _once.shares_tmp_path(item):
             cluster.board.turn_on()
         self._has_begun = True

@@ -95,6 +95,8 @@ class _WorkerPlugin(_pytest_stages.Stages):
         self._settings = settings
         self.session: pytest.Session | None = None
         self.last_item: pytest.Function | None = None
+        # The running item's fixtures, less those that only a `@once` fixture needs.
+        self.needed: set[str] = set()
         self.has_served = False
         self._collectors: dict[tuple[pathlib.Path, ...], pytest.Collector] = {}
         self._items: dict[tuple[object, ...], list[pytest.Function]] = {}
@@ -153,10 +155,8 @@ class _WorkerPlugin(_pytest_stages.Stages):
             _parent.send(Notice(event=event))
 
     def fill(self, item: pytest.Function, run: CaseRun, names: Sequence[str]) -> None:
-        # Not those that only a `@once` fixture needs. pytest is to complain of one that is missing.
-        needed = {which.name for which in _once.of_ranks(item)}
         for name in names:
-            if name in needed or name in _pytest_internals.roots_of(item):
+            if name in self.needed:
                 _pytest_internals.fill_fixture(item, name)
 
     def collect(self, address: ItemAddress) -> None:
@@ -289,6 +289,7 @@ def run_item(
         quiet.item, {name: each.instead_of([own[name]])[0] for name, each in parameters.items()}
     )
     STATE.on_body_end = lambda run, error: _tell_body_end(quiet.item, run, error)
+    _plugin.needed = {*_once.roots_of(item), *(each.name for each in _once.of_ranks(item))}
     _plugin.fixtures.begin(item, run.backend_name)
     try:
         with once.given_to(item):

@@ -59,6 +59,7 @@ class Process:
         exit_code: Once it has ended; negative for a signal.
         loss: What became of it, if it ended only because its server did.
         must_tear_down: Whether it has changed a user's file, and is to be spared to put that back.
+        on_close: What to call when it has ended and is let go.
         probed: Its last answer to `probe`.
         inbox: What it has said, and the caller has not yet taken.
     """
@@ -79,6 +80,7 @@ class Process:
         self._stack_path = os.path.join(task.folder, f"{serial}.stack")
         self.loss = ""
         self.must_tear_down = False
+        self.on_close: list[Callable[[], None]] = []
         self.probed = Probed(0, None)
         self._source, self._services = source, services
         self._unsent = bytearray()
@@ -203,6 +205,8 @@ class Process:
 
     def close(self) -> None:
         self._release()
+        while self.on_close:
+            self.on_close.pop()()
 
     def _tail(self) -> tuple[bytes, int]:
         size = os.fstat(self.log.fileno()).st_size

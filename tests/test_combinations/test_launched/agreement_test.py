@@ -250,6 +250,9 @@ def large():
 def test_the_last(strategy, large, tmp_path):
     with open("once.log") as log:
         assert (log.read(), len(large), tmp_path.is_dir()) == ("x", 5_000_000, True)
+
+def test_not_generated(large):
+    assert RANK == 0
 """
 
 SHORT = """
@@ -342,6 +345,7 @@ class AgreementTest(launches.TestCase):
         }
         self.check(run, expected)
         self.assertNotIn("SystemError", run.log)
+        self.assertNotIn("test_not_generated", run.log)
         self.assertNotIn("BrokenBarrierError", run.log)
         self.assertEqual(run.codes, [1, 1])
 

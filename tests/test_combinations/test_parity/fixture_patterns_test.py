@@ -291,6 +291,28 @@ class PatternsTest(parameterized.TestCase):
                 self.assertEqual(stopped.outcome, "error")
                 self.assertRegex(stopped.text, rf"'{name}' was about to change .*combinations.once")
 
+    def test_a_file_comes_back_when_its_rank_is_killed_and_setup_module_stays_in_its_sandbox(self):
+        source = """
+@pytest.fixture
+def debug():
+    if process_index() == 0:
+        pathlib.Path(__file__).with_name("settings.ini").write_text("debug")
+
+@generate(combine(num_workers=2, attempt=[1, 2]))
+def test_dies(debug, attempt): os._exit(3)
+
+@pytest.fixture(scope="session", autouse=True)
+def sandbox(tmp_path_factory): os.chdir(tmp_path_factory.mktemp("sandbox"))
+
+def setup_module(): pathlib.Path("settings.ini").write_text("module")
+
+def test_no_file_was_lost():
+    assert pathlib.Path(__file__).with_name("settings.ini").read_text() == "mine"
+"""
+        report = runs.run(IMPORTS + source, "pytest", ["-rp"], FILES)
+        self.assertIn(f"PASSED {user_runs.FILE}::test_no_file_was_lost", report.output)
+        self.assertNotIn("about to change", report.output)
+
     def test_per_worker_says_that_it_is_meant(self):
         source = """
 @pytest.fixture

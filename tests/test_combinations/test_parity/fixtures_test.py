@@ -36,6 +36,12 @@ class Settings:
 
 SETTINGS = Settings()
 """
+CONFTEST = """
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "added_by" in item.name:
+            item.fixturenames.insert(0, "added")
+"""
 
 SCENARIOS = """
 from combinations import once
@@ -364,6 +370,11 @@ def test_teardowns_that_count_in_workers(no_strays, finalized, longer_path, spy)
     STRAYS.update(left=True, tool=True, final=True)
 
 @pytest.fixture(autouse=True)
+@combinations.per_worker
+def marked_for_ranks(request):
+    assert not combinations.in_main_process() or "workers_2" not in request.node.name
+
+@pytest.fixture
 def never_here(request):
     assert not combinations.in_main_process() or "workers_2" not in request.node.name
 
@@ -371,7 +382,7 @@ def never_here(request):
 def database(tmp_path): return tmp_path / "x.db"
 
 @two
-def test_own_folder_if_only_fixtures_ask(database): database.touch(exist_ok=False)
+def test_own_folder_if_only_fixtures_ask(never_here, database): database.touch(exist_ok=False)
 
 @two
 def test_one_folder_if_the_test_asks(database, tmpdir): assert_same_in_all((database, tmpdir))
@@ -448,6 +459,33 @@ def impatient(monkeypatch): monkeypatch.setenv("COMBINATIONS_TIMEOUT", "7")
 @two
 def test_option_set_in_a_rank(impatient): pass
 
+@pytest.fixture(scope="class")
+def lenient(): os.environ["CHECKS"] = "lenient"
+
+@pytest.fixture
+@once
+def checks(lenient, monkeypatch): monkeypatch.setenv("CHECKS", "strict")
+
+@two
+def test_once_sets_a_variable_in_its_turn(lenient, checks): assert os.environ["CHECKS"] == "strict"
+
+class TestSandbox:
+    @pytest.fixture(autouse=True)
+    def sandbox(self, tmp_path, monkeypatch): monkeypatch.chdir(tmp_path)
+
+    @pytest.fixture
+    @once
+    def listing(self): return os.listdir()
+
+    @two
+    def test_once_stays_in_an_autouse_sandbox(self, listing): assert listing == []
+
+@pytest.fixture
+def added(): raise KeyError("added by a hook")
+
+@both
+def test_fixture_added_by_a_plugin(): pass
+
 class TestOverriding:
     @pytest.fixture
     def batch(self, batch): return batch + process_index()
@@ -515,7 +553,8 @@ PASSING = """
     setting_made_by_a_method setting_made_through_an_alias fixture_that_waits_for_a_peers_test
     own_folder_if_only_fixtures_ask one_folder_if_the_test_asks one_folder_if_the_body_asks
     cluster_key_that_a_fixture_takes once_values_keep_their_aliases wide_once_b
-    wide_variable_is_set_once overridden_once
+    wide_variable_is_set_once overridden_once once_sets_a_variable_in_its_turn
+    once_stays_in_an_autouse_sandbox
 """
 EXPECTED = {
     **{name: ["passed"] for name in PASSING.split()},
@@ -537,6 +576,7 @@ EXPECTED = {
     "once_that_cannot_be_sent": ["error", "@once fixture 'lock' gave a value that cannot be sent"],
     "once_that_needs_the_strategy": ["error", "'size_of' is marked @once", "needs 'strategy'"],
     "once_that_is_not_foreseen": ["failed", "'batch' is marked @once", "getfixturevalue"],
+    "fixture_added_by_a_plugin": ["error", "added by a hook"],
     "wide_once_a": ["failed", "replaces the workers"],
     "option_set_in_a_rank": ["error", "'impatient' sets COMBINATIONS_TIMEOUT in a rank"],
 }
@@ -544,7 +584,12 @@ EXPECTED = {
 
 class FixturesTest(absltest.TestCase):
     def test_each_runs_in_every_rank_unless_it_is_marked_once(self):
-        report = runs.run(TOOLS + SCENARIOS, "pytest", ["-W", "error"], {"library.py": LIBRARY})
+        report = runs.run(
+            TOOLS + SCENARIOS,
+            "pytest",
+            ["-W", "error"],
+            {"library.py": LIBRARY, "conftest.py": CONFTEST},
+        )
         runs.check_parity(self, report, EXPECTED)
 
 

@@ -57,6 +57,18 @@ class TurnsTest(parameterized.TestCase):
         self.assertGreaterEqual(done.output.count(words), 2, done.output)
         self.assertRegex(done.output, r"COMBINATIONS_EXPLORE=2 .*COMBINATIONS_SEED=[\d:]+ ")
 
+    def test_an_expected_failure_in_one_order_does_not_excuse_an_error_in_another(self):
+        source = f"""{RACE}
+import pytest
+
+@pytest.mark.xfail(raises=KeyError)
+@generate(combine(strategy=topology(2)))
+def test_marked(strategy):
+    raise KeyError if strategy.reduce("SUM", 0.0 + is_saved(strategy), axis=None) == 2 else OSError
+"""
+        done = user_runs.run(source, "pytest", ["-k", "marked"], {"COMBINATIONS_EXPLORE": "2"})
+        self.assertIn("1 failed", done.output)
+
     def test_a_test_that_asks_for_tmp_path_takes_turns(self):
         source = f"""{RACE}
 @generate(combine(strategy=topology(2)))
