@@ -94,6 +94,21 @@ class Exploration(NamedTuple):
     failure: Outcome | None
 
 
+@dataclasses.dataclass(eq=False, repr=False)
+class Entered:
+    """What lasts from before a run's set-up until after its teardown.
+
+    Attributes:
+        exits: The contexts around it.
+        built: The arguments that a pytest fixture asked for, and so were built before the body.
+        in_mode: Whether its mode was entered early, to build those.
+    """
+
+    exits: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    built: dict[str, object] = dataclasses.field(default_factory=dict)
+    in_mode: bool = False
+
+
 class CaseRun:
     """One run of a case, from `setUp` to `tearDown`.
 
@@ -112,9 +127,7 @@ class CaseRun:
         is_refused_by_preflight: Whether it was the preflight, which may be done again.
         placement: The workers that it needs. None if it runs in this process.
         in_workers: Runs its body in workers that a runner has already set up for it.
-        exits: What has been entered around the whole case.
-        built: The arguments that a pytest fixture asked for, and so were built before the body.
-        in_mode: Whether its mode was entered early, to build those.
+        entered: What surrounds it, once that has been entered.
         body_reached: Whether the decorators above `generate` have called down.
         misused: Whether it failed for how it is written, not for what it checks.
         seed: A random number that is the same in all its processes. 0 if it has only one.
@@ -143,9 +156,7 @@ class CaseRun:
     is_refused_by_preflight: bool = False
     placement: Placement | None = None
     in_workers: Callable[[], Outcome] | None = None
-    exits: contextlib.ExitStack | None = None
-    built: dict[str, Any] | None = None
-    in_mode: bool = False
+    entered: Entered | None = None
     body_reached: bool = False
     misused: bool = False
     seed: int = 0

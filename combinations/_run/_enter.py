@@ -30,7 +30,7 @@ def call_body(run: CaseRun, extra: tuple[object, ...], given: Mapping[str, objec
         hooks = _default_hooks.applying(test.hooks, values)
         _skip_if_asked(hooks, values)
         for hook in hooks:
-            if not (run.in_mode and hook is _default_hooks.MODE):
+            if not (run.entered and run.entered.in_mode and hook is _default_hooks.MODE):
                 for manager in hook.context_managers(dict(values)):
                     stack.enter_context(manager)
         arguments = _resolve(hooks, _with_built(run), test.body.names)
@@ -67,24 +67,24 @@ def argument(run: CaseRun, key: str) -> Any:
         return value
     if run.refusal is not None:
         raise run.refusal
-    assert run.exits is not None
-    run.built = run.built or {}
+    entered = run.entered
+    assert entered is not None
     with _preflight.skipping_unsupported():
-        if not run.in_mode and _default_hooks.MODE in _default_hooks.applying(
+        if not entered.in_mode and _default_hooks.MODE in _default_hooks.applying(
             run.case.test.hooks, values
         ):
-            run.in_mode = True
+            entered.in_mode = True
             for manager in _default_hooks.MODE.context_managers(dict(values)):
-                run.exits.enter_context(manager)
-        if key not in run.built:
-            run.built[key] = value.factory() if type(value) is Lazy else value.strategy
-    return run.built[key]
+                entered.exits.enter_context(manager)
+        if key not in entered.built:
+            entered.built[key] = value.factory() if type(value) is Lazy else value.strategy
+    return entered.built[key]
 
 
 def _with_built(run: CaseRun) -> Mapping[str, object]:
     """Returns the combination, changed so as to give the objects that fixtures were given."""
     values = dict(run.case.row.values)
-    for key, built in (run.built or {}).items():
+    for key, built in run.entered.built.items() if run.entered else ():
         values[key] = built if type(values[key]) is Lazy else _giving(values[key], built)
     return values
 

@@ -15,7 +15,7 @@ from absl import flags
 
 from combinations._run import _exploration, _fixtures, _preflight, _shared_folders
 from combinations._run._body import MisuseError
-from combinations._run._case import CaseRun
+from combinations._run._case import CaseRun, Entered
 from combinations._run._result import Execute
 from combinations._run._state import STATE
 
@@ -70,14 +70,14 @@ def _keeping_refusal(run: CaseRun) -> Iterator[None]:
 
 def enter(run: CaseRun) -> None:
     """Enters the watchers' and the backend's contexts. If one raises, that is the refusal."""
-    if run.refusal is not None or run.exits is not None:
+    if run.refusal is not None or run.entered:
         return
-    run.exits = contextlib.ExitStack()
+    run.entered = Entered()
     with _keeping_refusal(run), _preflight.skipping_unsupported():
         for watcher in run.watchers:
-            run.exits.enter_context(watcher.around_case(run))
+            run.entered.exits.enter_context(watcher.around_case(run))
         if run.placement is None:
-            run.exits.enter_context(_fixtures.around_case(run))
+            run.entered.exits.enter_context(_fixtures.around_case(run))
 
 
 @contextlib.contextmanager
@@ -105,12 +105,14 @@ def conclude(run: CaseRun) -> None:
 
 
 def leave(run: CaseRun) -> None:
-    if run.exits is not None:
-        run.exits.close()
+    if run.entered:
+        run.entered.exits.close()
 
 
 def finish(run: CaseRun) -> None:
-    run.refusal = run.built = None
+    run.refusal = None
+    if run.entered:
+        run.entered.built.clear()
     if run.shared_folder:
         _shared_folders.remove(run.shared_folder)
     STATE.on_run_end(run)

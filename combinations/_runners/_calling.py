@@ -91,7 +91,7 @@ def call(
         if (reason := _unittest_internals.skip_reason(case.entry)) is not None:
             raise unittest.SkipTest(reason)
         prepare(run, is_heard=bool(outer) or isinstance(instance, unittest.TestCase))
-        if run.exits is None:
+        if run.entered is None:
             exits.callback(_stages.leave, run)
             _stages.enter(run)
         if run.refusal is not None:

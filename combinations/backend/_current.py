@@ -31,7 +31,10 @@ def check_at_end(check: Callable[[], object]) -> bool:
     Returns:
         False if neither is running, so that `check` will not be called.
     """
-    exits = STATE.running.exits if STATE.running else STATE.function_exits
+    run = STATE.running
+    exits = STATE.function_exits
+    if run:
+        exits = run.entered.exits if run.entered else None
     if exits is not None:
         exits.callback(check)
     return exits is not None

@@ -53,7 +53,7 @@ class MainProcess(_pytest_stages.Stages):
             return False
         options = [option.text() for option in _options.OPTIONS]  # A fixture may set one.
         if self._judged != (run, options):
-            if not run.is_prepared or (self._judged[0] is run and run.exits is not None):
+            if not run.is_prepared or (self._judged[0] is run and run.entered is not None):
                 _stages.judge_again(run)
             self._judged = run, options
         if run.refusal is None:

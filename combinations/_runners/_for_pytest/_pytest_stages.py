@@ -90,7 +90,7 @@ class Stages(abc.ABC):
         self, fixturedef: _pytest_internals.FixtureDef, request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
         run = request.node.stash.get(RUN, None)  # A wider fixture's node is not the item.
-        if run is None or run.exits is None:
+        if run is None or run.entered is None:
             return (yield)
         with contextlib.ExitStack() as stack:
             around = (each.around_fixture(run, fixturedef.argname) for each in run.watchers)

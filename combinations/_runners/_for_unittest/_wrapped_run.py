@@ -79,7 +79,7 @@ def _run(test_case: unittest.TestCase, proceed: _Method, result: object) -> obje
         if hasattr(method, "patchings"):
             _check_class_patch(run, method)
         # pytest has entered it already, for the fixtures.
-        is_entered = run.exits is not None
+        is_entered = run.entered is not None
         _stages.enter(run)
         if not is_entered:
             test_case.addCleanup(_stages.leave, run)

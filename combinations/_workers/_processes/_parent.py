@@ -15,6 +15,7 @@ import socket
 import sys
 from collections.abc import Callable
 
+from combinations._run._clock import Clock
 from combinations._workers._deadlock import _snapshot
 from combinations._workers._processes._channel import Channel
 from combinations._workers._processes._messages import (
@@ -27,7 +28,7 @@ from combinations._workers._processes._messages import (
     Unwind,
 )
 
-_TICK_MILLISECONDS = 50
+_TICK_SECONDS = 0.05
 
 # The listening thread calls these: when the parent says so, and often while a request is in hand.
 on_unwind: list[Callable[[], None]] = []
@@ -95,9 +96,15 @@ def _listen() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     poll = select.poll()
     poll.register(_channel.socket, select.POLLIN)
+    due = 0.0
     try:
         while True:
-            while on_tick and not _is_idle and not poll.poll(_TICK_MILLISECONDS):
+            # By the clock, since a stream of short cases leaves no pause between messages.
+            while on_tick and due:
+                left = due - Clock.monotonic()
+                if left > 0 and poll.poll(1000 * left):
+                    break
+                due = 0.0 if _is_idle else Clock.monotonic() + _TICK_SECONDS
                 _call(on_tick)
             match message := _channel.receive():
                 case Probe():
@@ -107,7 +114,7 @@ def _listen() -> None:
                 case Answer():
                     _awaited.pop(message.serial).put(message.value)
                 case _:
-                    _is_idle = False
+                    _is_idle, due = False, due or Clock.monotonic() + _TICK_SECONDS
                     _inbox.put(message)
     except OSError:
         pass
