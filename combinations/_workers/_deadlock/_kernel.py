@@ -10,6 +10,7 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Iterator, Set
 from os import close, listdir, lseek, read
 from os import open as open_descriptor
 from time import clock_gettime
@@ -110,14 +111,23 @@ def thread_ids() -> list[int]:
     return [int(name) for name in listdir("/proc/self/task")] if shows_threads() else []
 
 
-def tcp_bytes_received() -> int:
-    """Returns the total over all open sockets. It grows while a large tensor is on its way."""
+def _ports(libc: ctypes.CDLL, descriptor: int) -> Iterator[int]:
+    for get_address in (libc.getsockname, libc.getpeername):
+        address, size = ctypes.create_string_buffer(4), ctypes.c_uint(4)
+        get_address(descriptor, address, ctypes.byref(size))
+        yield int.from_bytes(address.raw[2:], "big")
+
+
+def tcp_bytes_received(ignored_ports: Set[int]) -> int:
+    """Returns the total over all other sockets. It grows while a large tensor is on its way."""
     if not shows_threads():
         return 0
     # A `socket` object around another's descriptor could make it non-blocking.
-    get_option = ctypes.CDLL(None).getsockopt
-    total = 0
+    libc = ctypes.CDLL(None)
+    get_option, total = libc.getsockopt, 0
     for name in listdir("/proc/self/fd"):
+        if ignored_ports and not ignored_ports.isdisjoint(_ports(libc, int(name))):
+            continue
         info, size = ctypes.create_string_buffer(_TCP_INFO.size), ctypes.c_uint(_TCP_INFO.size)
         get_option(int(name), socket.IPPROTO_TCP, socket.TCP_INFO, info, ctypes.byref(size))
         total += _TCP_INFO.unpack(info.raw)[0]  # It stays 0 for any other kind of descriptor.

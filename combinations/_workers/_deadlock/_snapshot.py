@@ -164,4 +164,5 @@ def take(has_finished: bool, seconds_left: float) -> Snapshot | None:
             shown.append((name, tuple(map(_stacks.describe, state.frames))))
     if not waiters and not has_finished:
         return None
-    return Snapshot(tuple(waiters), (*progress, _kernel.tcp_bytes_received()), tuple(shown))
+    ports = {port for reader in _waits.readers for port in reader.own_ports()}
+    return Snapshot(tuple(waiters), (*progress, _kernel.tcp_bytes_received(ports)), tuple(shown))

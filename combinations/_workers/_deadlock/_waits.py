@@ -73,6 +73,10 @@ class WaitReader:
         """Returns whether `thread` only carries messages or heartbeats, and starts nothing."""
         return False
 
+    def own_ports(self) -> Sequence[int]:
+        """Returns the TCP ports that it talks to itself, whose traffic shows no progress."""
+        return ()
+
     def wait_of(self, thread: ThreadState, threads: Sequence[ThreadState]) -> PeerWait | None:
         """Returns what a Python thread waits in, or None unless it surely waits for a peer.
 

@@ -123,12 +123,13 @@ class Ledger:
         ending: The last case that all ranks have left.
         length: How many lines it has read.
         risked_timeout: For this rank's next `Exit`.
+        has_queued: Whether this rank has ever queued a call on a device.
     """
 
     def __init__(self, journal: Journal, rank_count: int) -> None:
         self.ending: FinishedCase | None = None
         self.length = 0
-        self.risked_timeout = False
+        self.risked_timeout = self.has_queued = False
         self._journal = journal
         self._rank_count = rank_count
         self._lock = threading.RLock()
@@ -143,6 +144,7 @@ class Ledger:
 
     def record(self, entry: Call | Exit) -> None:
         with self._lock:
+            self.has_queued |= isinstance(entry, Call) and entry.is_queued
             self._journal.append(_encode(entry))
             self.catch_up()
 

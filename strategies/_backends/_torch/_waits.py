@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from combinations.backend.deadlocks import PeerWait, ThreadState, WaitReader
 from strategies import _torch_internals
-from strategies._backends._torch import _async, _calls, _world
+from strategies._backends._torch import _async, _calls, _workers, _world
 from strategies._backends._torch._ledger import Unanswered
 
 _MOST_CALLS_SHOWN = 3
@@ -93,6 +93,8 @@ def _by_ledger(thread: ThreadState) -> PeerWait | None:
 
 
 def _queued() -> Unanswered:
+    if not (_calls.ledger and _calls.ledger.has_queued):  # To read it may take a round trip.
+        return []
     own = _own_unanswered(collectives=True) + _own_unanswered(collectives=False)
     return [(call, absent) for call, absent in own if call.is_queued and absent][:1]
 
@@ -112,6 +114,9 @@ class Reader(WaitReader):
             return True
         is_known = thread.is_event_loop or thread.name.startswith(_torch_internals.SERVICE_THREADS)
         return not thread.frames and (is_known or bool(_queued()))
+
+    def own_ports(self) -> Sequence[int]:
+        return _workers.journal_ports
 
     def wait_of(self, thread: ThreadState, threads: Sequence[ThreadState]) -> PeerWait | None:
         if made := _torch_internals.group_being_made(thread.frames):

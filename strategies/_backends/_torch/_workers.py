@@ -16,6 +16,7 @@ __tracebackhide__ = True
 _joined: _world.World | None = None
 _is_in_case = False
 has_aborted = False
+journal_ports: list[int] = []
 
 
 class _StoreJournal:
@@ -52,6 +53,7 @@ def join(rank: Rank, task: Task) -> None:
     if task.is_launched:
         store = _tcp_store(host.strip("[]"), int(port), rank.index == 0)
         journal = _StoreJournal(store)
+        journal_ports.append(int(port))
         if rank.index == 0:  # MASTER_PORT stays free, for a test that starts a group of its own.
             store.set("port", str(_alone.free_port()))
         port = store.get("port").decode()
