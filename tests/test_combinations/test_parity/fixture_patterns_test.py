@@ -8,8 +8,10 @@ import textwrap
 
 from absl.testing import absltest, parameterized
 
-from tests import user_runs
+from tests import frameworks, user_runs
 from tests.test_combinations.test_parity import runs
+
+frameworks.check_installed("filelock")
 
 IMPORTS = """
 import contextlib, csv, decimal, gc, http.server, io, json, logging, os, pathlib, random, shutil

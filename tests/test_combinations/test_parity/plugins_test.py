@@ -1,8 +1,10 @@
 """Real plugins that keep state in the main process, with cases that run in workers."""
 
+import re
+
 from absl.testing import absltest, parameterized
 
-from tests import user_runs
+from tests import frameworks, user_runs
 from tests.test_combinations.test_parity import runs
 
 
@@ -15,6 +17,7 @@ class PluginsTest(parameterized.TestCase):
             (self.folder / f"{name}.py").write_text(text)
 
     def pytest(self, plugins, *args, code=0):
+        frameworks.check_installed(re.split("[. ]", plugins)[0])
         env = {**runs.plugins(*plugins.split()), "PYTHONDONTWRITEBYTECODE": "1"}
         done = user_runs.python(["-m", "pytest", "-q", *args], self.folder, env)
         self.assertEqual(done.code, code, done.output)
