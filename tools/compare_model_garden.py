@@ -5,27 +5,22 @@ agree. The wheel and TensorFlow's results are kept in a cache folder. A whole ru
 """
 
 import argparse
-import collections
 import dataclasses
 import importlib.metadata
-import json
-import os
 import pathlib
 import re
-import resource
 import site
 import subprocess
 import sys
 import sysconfig
-import tempfile
-import time
 import venv
 from collections.abc import Sequence
-from xml.etree import ElementTree
 
 import offline
+import suites
+from suites import Result
 
-CACHE = pathlib.Path.home() / ".cache" / "strategy-combinations" / "model-garden"
+CACHE = suites.CACHE / "model-garden"
 WHEEL = "tf-models-official==2.20.0"
 # Their own requirements would bring another TensorFlow or NumPy.
 ALONE = [WHEEL, "seqeval", "tensorflow-hub", "tensorflow-model-optimization", "tensorflow-text"]
@@ -41,20 +36,6 @@ UNDER_PYTEST = [
 ]
 _USES_API = re.compile(r"tensorflow\.python\.distribute import (strategy_)?combinations")
 _CONFTEST = "from strategies import tensorflow_compat\ntensorflow_compat.install()\n"
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """One run of one file. `problem` says why its verdicts prove nothing, if they do not."""
-
-    verdicts: dict[str, str]
-    seconds: float
-    cpu_seconds: float
-    problem: str = ""
-
-    def __str__(self) -> str:
-        counts = sorted(collections.Counter(self.verdicts.values()).items())
-        return self.problem or ", ".join(f"{count} {verdict}" for verdict, count in counts)
 
 
 class Garden:
@@ -92,36 +73,18 @@ class Garden:
 
     def _run(self, name: str, leg: str, args: Sequence[str], conftest: str = "") -> Result:
         log = self._stored(name, leg, "log")
-        with tempfile.TemporaryDirectory() as folder, log.open("w") as output:
-            report = pathlib.Path(folder, "report.xml")
-            pathlib.Path(folder, "conftest.py").write_text(conftest)
-            env = {k: v for k, v in os.environ.items() if not k.startswith("COMBINATIONS_")}
-            env |= {"XML_OUTPUT_FILE": str(report), "TEST_TMPDIR": os.path.join(folder, "tmp")}
-            env |= {"TF_USE_LEGACY_KERAS": "1"}  # The wheel is written for Keras 2.
-            if self.shards > 1:
-                env |= {"TEST_TOTAL_SHARDS": str(self.shards), "TEST_SHARD_INDEX": "0"}
-            command = [self.python, offline.__file__, *args, self.tests / name]
-            start, cpu_start = time.monotonic(), _cpu_seconds()
-            try:
-                subprocess.run(
-                    command, cwd=folder, env=env, stdout=output, stderr=output, timeout=self.timeout
-                )
-                verdicts = _verdicts(report) if report.exists() else {}
-                problem = "" if verdicts else f"no case ran: see {log.name}"
-            except subprocess.TimeoutExpired:
-                verdicts, problem = {}, "timed out"
+        env = {"TF_USE_LEGACY_KERAS": "1"}  # The wheel is written for Keras 2.
+        if self.shards > 1:
+            env |= {"TEST_TOTAL_SHARDS": str(self.shards), "TEST_SHARD_INDEX": "0"}
+        command = [self.python, offline.__file__, *args, self.tests / name]
+        result = suites.run(command, env, log, self.timeout, conftest)
         if offline.REFUSED in log.read_text(errors="replace"):
-            problem = f"wanted the network: see {log.name}"
-        return Result(verdicts, time.monotonic() - start, _cpu_seconds() - cpu_start, problem)
+            return dataclasses.replace(result, problem=f"wanted the network: see {log.name}")
+        return result
 
     def reference(self, name: str, fresh: bool) -> Result:
         stored = self._stored(name, "tensorflow", "json")
-        if stored.exists() and not fresh:
-            return Result(**json.loads(stored.read_text()))
-        result = self._run(name, "tensorflow", [])
-        if not result.problem:
-            stored.write_text(json.dumps(dataclasses.asdict(result)))
-        return result
+        return suites.kept(stored, fresh, lambda: self._run(name, "tensorflow", []))
 
     def ours(self, name: str) -> Result:
         return self._run(name, "ours", ["-m", "strategies.tensorflow_compat"])
@@ -133,67 +96,24 @@ class Garden:
         return self._run(name, leg, [*args, "--junitxml=report.xml"], _CONFTEST * installed)
 
 
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def _verdicts(report: pathlib.Path) -> dict[str, str]:
-    verdicts = {}
-    for case in ElementTree.parse(report).iter("testcase"):
-        tags = {child.tag for child in case}
-        skipped = "skipped" in tags or case.get("status") == "notrun"
-        verdict = "error" if "error" in tags else "failed" if "failure" in tags else None
-        name = f"{case.get('classname', '').rpartition('.')[2]}.{case.get('name')}"
-        verdicts[name] = verdict or ("skipped" if skipped else "passed")
-    return verdicts
-
-
-def differences(theirs: Result, ours: Result) -> list[str]:
-    if theirs.problem or ours.problem:
-        return [theirs.problem or ours.problem]
-    return [
-        f"{name}: {theirs.verdicts.get(name, 'missing')}, ours {ours.verdicts.get(name, 'missing')}"
-        for name in sorted(theirs.verdicts.keys() | ours.verdicts.keys())
-        if theirs.verdicts.get(name) != ours.verdicts.get(name)
-    ]
-
-
 def _for_pytest(result: Result) -> Result:
     """pytest's names lack absl's note of the arguments, and it calls an error a failure."""
+    alike = {"error": "failed", "failed as expected": "skipped"}
     verdicts = {
-        name.partition("(")[0].strip(): "failed" if verdict == "error" else verdict
+        name.partition("(")[0].strip(): alike.get(verdict, verdict)
         for name, verdict in result.verdicts.items()
     }
     return dataclasses.replace(result, verdicts=verdicts)
 
 
-def _row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def compare(garden: Garden, names: Sequence[str], fresh: bool) -> list[str]:
-    _row("file", "TensorFlow", "ours", "seconds, TensorFlow / ours", "CPU seconds", "agree")
-    _row(*["---"] * 6)
-    found = []
-    for name in names:
-        theirs, ours = garden.reference(name, fresh), garden.ours(name)
-        unlike = differences(theirs, ours)
-        wall = f"{theirs.seconds:.0f} / {ours.seconds:.0f}"
-        cpu = f"{theirs.cpu_seconds:.1f} / {ours.cpu_seconds:.1f}"
-        _row(name, theirs, ours, wall, cpu, "**no**" if unlike else "yes")
-        found += [f"{name}: {each}" for each in unlike]
-    return found
-
-
 def compare_under_pytest(garden: Garden, names: Sequence[str]) -> list[str]:
-    _row("file under `pytest -q`", "TensorFlow", "ours", "ours agrees with absltest")
-    _row(*["---"] * 4)
+    suites.row("file under `pytest -q`", "TensorFlow", "ours", "ours agrees with absltest")
+    suites.row(*["---"] * 4)
     found = []
     for name in names:
         theirs, ours = garden.under_pytest(name, False), garden.under_pytest(name, True)
-        unlike = differences(_for_pytest(garden.reference(name, False)), _for_pytest(ours))
-        _row(name, theirs, ours, "**no**" if unlike else "yes")
+        unlike = suites.differences(_for_pytest(garden.reference(name, False)), _for_pytest(ours))
+        suites.row(name, theirs, ours, "**no**" if unlike else "yes")
         found += [f"{name} under pytest: {each}" for each in unlike]
     return found
 
@@ -216,9 +136,13 @@ def main() -> None:
     if options.only == "reference":
         for name in names:
             result = garden.reference(name, options.fresh)
-            _row(name, result, f"{result.seconds:.0f}", f"{result.cpu_seconds:.1f}")
+            suites.row(name, result, f"{result.seconds:.0f}", f"{result.cpu_seconds:.1f}")
     if options.only in (None, "absltest"):
-        found += compare(garden, names, options.fresh)
+        found += suites.compare(
+            "TensorFlow",
+            names,
+            lambda name: (garden.reference(name, options.fresh), garden.ours(name)),
+        )
     chosen = [name for name in names if name in UNDER_PYTEST or (options.only and options.files)]
     if options.only in (None, "pytest") and chosen:
         print()
