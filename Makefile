@@ -83,7 +83,8 @@ benchmark: $(patsubst %,$(BENCHMARK_VENVS)/%/.ready,numpy tensorflow jax torch)
 $(BENCHMARK_VENVS)/%/.ready: setup.py requirements/frameworks.txt requirements/peers.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -e '.$(if $(filter numpy,$*),,[$*])' pytest \
-	  -r requirements/peers.txt -c requirements/frameworks.txt
+	  $(if $(filter torch,$*),transformers) -r requirements/peers.txt \
+	  -c requirements/frameworks.txt -c requirements/libraries.txt
 	touch $@
 
 $(VENV)/.library: setup.py

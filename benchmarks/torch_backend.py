@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from benchmarks.harness import Contender, Workload
+from benchmarks.harness import PROGRAM, Contender, Workload
 
 _IMPORTS = """
 import os, unittest
@@ -93,7 +93,17 @@ def _workload(name: str, check: str, *slow_peers: Contender) -> Workload:
     return Workload(name, 20, ours, [*slow_peers, continuous], floor)
 
 
+# One file, with only the command changed.
+_UNEDITED = _contender("MultiProcessTestCase", _DDP_STEP, _FRESH_PROCESSES, goal=10, scales=False)
+_COMPAT = ("-m", "strategies.torch_compat", PROGRAM)
+
 WORKLOADS = [
+    Workload(
+        "a MultiProcessTestCase file of DDP steps on 2 ranks",
+        40,
+        _contender("torch_compat", _DDP_STEP, _FRESH_PROCESSES, args=_COMPAT),
+        [_UNEDITED],
+    ),
     _workload(
         "a file of all-reduces on 2 PyTorch ranks",
         _ALL_REDUCE,

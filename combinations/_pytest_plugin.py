@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import sys
+from collections.abc import Iterator
 
 import pytest
 
@@ -51,12 +52,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_pytest_async)
     if config.pluginmanager.has_plugin("combinations-worker"):
         return  # The main process has the options and the summary.
-    before, listeners = dict(_options.overrides), STATE.listeners
+    before, listeners, terminal = dict(_options.overrides), STATE.listeners, STATE.real_terminal
 
     def restore() -> None:
         _options.overrides.clear()
         _options.overrides.update(before)
-        STATE.listeners = listeners
+        STATE.listeners, STATE.real_terminal = listeners, terminal
 
     config.add_cleanup(restore)
     for option in _options.OPTIONS:
@@ -80,7 +81,18 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(cases)
     config.pluginmanager.register(_pytest_main.MainProcess(config))
     STATE.listeners = [cases.observe]
+    STATE.real_terminal = functools.partial(_real_terminal, config)
     _keep_real_stderr(config)
+
+
+@contextlib.contextmanager
+def _real_terminal(config: pytest.Config) -> Iterator[None]:
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    with contextlib.ExitStack() as exits:
+        if capture:
+            exits.enter_context(capture.global_and_fixture_disabled())
+            capture.suspend_global_capture(in_=True)  # The above leaves stdin as it is.
+        yield
 
 
 def _keep_real_stderr(config: pytest.Config) -> None:

@@ -4,6 +4,7 @@ strategy_combinations   the fixtures, as tables
 test_util               a TestCase for values of any backend, and ready matrices
 runtime                 distribution strategies on NumPy alone
 tensorflow_compat       puts this library behind TensorFlow's own names
+torch_compat            runs suites on PyTorch's own harnesses on this library's workers
 _backends               one adapter for each framework
 _readers                how each framework's values become NumPy arrays
 """

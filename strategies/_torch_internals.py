@@ -9,12 +9,14 @@ import contextvars
 import datetime
 import functools
 import importlib
+import inspect
 import itertools
 import sys
+import unittest
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -24,6 +26,7 @@ from combinations.backend import require_names
 __tracebackhide__ = True
 
 _C10D = "torch.distributed.distributed_c10d"
+_HARNESS = "torch.testing._internal.common_distributed"
 _OF_CALLS = f"""
     torch._C:{{_dispatch_get_all_op_names,_dispatch_keyset_full_after,DispatchKey.BackendSelect}}
     torch._C:_dynamo.eval_frame.{{_FrameAction.SKIP,_FrameExecStrategy,set_code_exec_strategy}}
@@ -43,6 +46,15 @@ _NEEDS = {
         {_C10D}:Work.{{boxed,unbox,_source_rank}} torch._C:DisableTorchFunctionSubclass
         torch.utils._python_dispatch:TorchDispatchMode torch._C:_current_graph_task_id
         torch.autograd:Variable._execution_engine.queue_callback
+    """,
+    "torch_compat": f"""
+        {_HARNESS}:{{TEST_SKIPS,get_timeout,logger}}
+        {_HARNESS}:MultiProcessTestCase.{{_start_processes,_join_processes,_check_return_codes}}
+        {_HARNESS}:MultiProcessTestCase.{{_run,_event_listener,_current_test_name,join_or_run}}
+    """,
+    "MultiProcContinuousTest": f"""
+        {_HARNESS}:MultiProcContinuousTest.{{_spawn_processes,_worker_run_main_wait,_worker_loop}}
+        {_HARNESS}:MultiProcContinuousTest.{{_init_pg,_run_test_given_id,poison_pill}}
     """,
     "reading containers": "torch.utils._pytree:tree_flatten",
 }
@@ -333,3 +345,123 @@ def after_backward(function: Callable[[], None]) -> None:
     if torch._C._current_graph_task_id() != -1:
         queue = torch.autograd.Variable._execution_engine.queue_callback
         queue(lambda: queue(function))
+
+
+class _NoPipe:
+    """A rank's pipe to the harness, which does not listen."""
+
+    def send(self, message: object) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Harness:
+    """The multi-process harnesses of `torch.testing._internal`."""
+
+    MODULE = _HARNESS
+    # These read no variable that a test may set, and start nothing.
+    SAFE_TO_PRELOAD = (
+        "torch.distributed.",
+        "torch.testing._internal.common_fsdp",
+        "torch.testing._internal.distributed._tensor.",
+    )
+    _PER_TEST, _PER_CLASS = "MultiProcessTestCase", "MultiProcContinuousTest"  # That is from 2.9.
+    _STEPS: ClassVar = {
+        "made": [(_PER_TEST, "__init__"), (_PER_CLASS, "__init__")],
+        "start": [(_PER_TEST, "_start_processes")],
+        "join": [(_PER_TEST, "_join_processes")],
+        "start_class": [(_PER_CLASS, "_spawn_processes")],
+        "join_class": [(_PER_CLASS, "_worker_run_main_wait")],
+    }
+    # An override of one of these expects real processes.
+    _WITH_PROCESSES: ClassVar = {
+        _PER_TEST: ("_start_processes", "_join_processes", "_check_return_codes", "join_or_run"),
+        _PER_CLASS: ("_spawn_processes", "_worker_run_main_wait", "_worker_loop"),
+    }
+
+    @classmethod
+    def intercept(cls, **handlers: Callable[..., object]) -> None:
+        """Sends each of these steps to its handler, with the harness's own function first."""
+        module = importlib.import_module(cls.MODULE)
+        check("several ranks")
+        check("torch_compat")
+        if hasattr(module, cls._PER_CLASS):
+            check(cls._PER_CLASS)
+        for step, handle in handlers.items():
+            for class_name, name in cls._STEPS[step]:
+                if owner := getattr(module, class_name, None):
+                    own = vars(owner)[name]
+                    method = _calling(handle, getattr(own, "__func__", own))
+                    is_of_class = isinstance(own, classmethod)
+                    setattr(owner, name, classmethod(method) if is_of_class else method)
+
+    @classmethod
+    def base_of(cls, owner: type) -> type | None:
+        """Returns the harness that a class derives from, if any."""
+        names = [(cls.MODULE, name) for name in cls._WITH_PROCESSES]
+        return next((b for b in owner.__mro__ if (b.__module__, b.__name__) in names), None)
+
+    @classmethod
+    def overridden_step(cls, owner: type) -> str | None:
+        base = cls.base_of(owner)
+        assert base is not None
+        names = cls._WITH_PROCESSES[base.__name__]
+        found = (n for n in names if inspect.getattr_static(owner, n) is not vars(base)[n])
+        return next(found, None)
+
+    @classmethod
+    def timeout(cls, test: Any) -> float:
+        return float(sys.modules[cls.MODULE].get_timeout(test.id()))
+
+    @staticmethod
+    def expects_exit_code(test: Any, method: object) -> bool:
+        names = ("skip_return_code_checks", "special_return_code_checks")
+        return any(method in getattr(test, name, ()) for name in names)
+
+    @staticmethod
+    def rank_program(test: Any) -> Callable[[int], None]:
+        """Returns what a MultiProcessTestCase's process runs, given its rank."""
+        owner, name, file = type(test), test._current_test_name(), test.file_name
+        is_fake = getattr(test, "fake_pg", False)
+        return lambda rank: owner._run(rank, name, file, _NoPipe(), fake_pg=is_fake)
+
+    @staticmethod
+    def start_no_processes(owner: Any) -> None:
+        owner.processes, owner.task_queues, owner.completion_queues = [], [], []
+        owner.rdvz_file = ""
+        # Or a subclass would take itself for started, and have this class's ranks.
+        owner.addClassCleanup(setattr, owner, "_processes_spawned", False)
+
+    @staticmethod
+    def start_group(owner: Any, rank: int, count: int, file: str) -> None:
+        owner.rank, owner.world_size = rank, count
+        owner._init_pg(rank, count, file)
+
+    @staticmethod
+    def run_continuous_test(owner: Any, test_id: str) -> None:
+        owner._run_test_given_id(test_id)
+
+    @classmethod
+    def leave_reporting_to_us(cls) -> None:
+        """Stops a rank's thread for stacks, which would hide a deadlock, and its log of errors."""
+        module = importlib.import_module(cls.MODULE)
+        module.MultiProcessTestCase._event_listener = staticmethod(lambda *args: None)
+        module.logger.disabled = True
+
+    @classmethod
+    def cause_of(cls, exit: SystemExit) -> BaseException:
+        """Returns the error or the skip that an exit code stands for, or else the exit itself."""
+        module, cause = sys.modules[cls.MODULE], exit.__context__
+        if exit.code == module.MultiProcessTestCase.TEST_ERROR_EXIT_CODE:
+            return cause or RuntimeError(f"It exited with code {exit.code}.")
+        for skip in module.TEST_SKIPS.values():
+            if exit.code == skip.exit_code:
+                is_own = isinstance(cause, unittest.SkipTest)
+                return unittest.SkipTest(str(cause) if is_own else skip.message)
+        return exit
+
+
+def _calling(handle: Callable[..., object], own: Callable[..., object]) -> Callable[..., object]:
+    return functools.wraps(own)(lambda *args, **kwargs: handle(own, *args, **kwargs))

@@ -53,6 +53,9 @@ class Backend(abc.ABC):
     def check_counterpart(self, topology: Topology) -> None:  # noqa: B027
         """Raises UnsupportedError, with the reason, if no hardware would let `topology` run."""
 
+    def check_class(self, owner: type) -> None:  # noqa: B027
+        """Raises TypeError, with the fix, if a test of `owner` can have no strategy or workers."""
+
     def around_case(
         self, topology: Topology, simulated: bool
     ) -> contextlib.AbstractContextManager[Any]:

@@ -75,6 +75,9 @@ def _explain(cases: Sequence[CaseRecord]) -> Finding:
     count = len(failures)
     if not failures:
         return Finding("")
+    if not passes and not failures[0]:  # A test of another harness has no values to blame.
+        message = next(filter(None, (event.message for event in cases[0].events)), "failed")
+        return Finding(message.partition("\n")[0], cause="")
     if not passes:
         failed = _words.counted(count, "case")
         return Finding(f"{failed} failed and none passed, so no value stands out", cause="")

@@ -108,6 +108,7 @@ class CaseRecord:
         own_reference: Whether it was its own reference, and so was compared with no other run.
         error: The type of its first exception, and the user's line that it came from.
         modules: If a comparison failed, each module that was watched, in the order of execution.
+        own_harness: Why its framework's own harness started its ranks, if it did.
     """
 
     name: str
@@ -123,6 +124,7 @@ class CaseRecord:
     own_reference: bool = False
     error: str | None = None
     modules: list[ModuleDifference] = dataclasses.field(default_factory=list)
+    own_harness: str = ""
 
     @property
     def ran(self) -> bool:

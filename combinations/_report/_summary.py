@@ -59,6 +59,11 @@ def outside(events: Iterable[Event]) -> str:
     return f"Outside these cases: {counts(event.outcome for event in events)}."
 
 
+def own_harnesses(reasons: Iterable[str]) -> Iterator[str]:
+    for reason, count in collections.Counter(filter(None, reasons)).most_common():
+        yield f"{count:,} ran on the framework's own harness, since {reason}."
+
+
 def _skip_reasons(report: Report) -> list[tuple[str, int]]:
     """Returns each reason and the number of cases that gave it, the most common first."""
     reasons = collections.Counter(
@@ -94,6 +99,7 @@ def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
         yield f"The runner counts each subTest and teardown apart: {counts(told)}."
     if report.events:
         yield outside(report.events)
+    yield from own_harnesses(case.own_harness for case in cases)
     names = _short_names(report.tests)
     if any(case.outcome in BAD for case in cases):
         from combinations._report import _failures  # A green run never pays for it.
@@ -113,7 +119,9 @@ def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
         yield f"{count:,} skipped: {_words.cut_middle(' '.join(reason.split()), _MAX_REASON)}"
     if rest := reasons[_MAX_LISTED:]:
         yield f"{sum(count for _, count in rest):,} skipped for {len(rest):,} other reasons."
-    idle = [test for test in report.tests if not any(case.ran for case in test.cases)]
+    # A test of another harness has no matrix, and its skip is counted above.
+    matrices = (test for test in report.tests if [case.values for case in test.cases] != [{}])
+    idle = [test for test in matrices if not any(case.ran for case in test.cases)]
     if idle:
         where = " in this shard" if report.shard else ""
         yield f"No case ran{where}: {', '.join(names[test.file, test.name] for test in idle)}"

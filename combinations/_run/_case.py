@@ -140,6 +140,7 @@ class CaseRun:
         compared: For the report, how far each recorded value was from its reference.
         modules: For the report, how far each module was from the reference's, in order.
         own_reference: For the report, whether it is the reference of its own comparison.
+        own_harness: For the report, why its framework's harness started its ranks, if it did.
     """
 
     case: Case
@@ -169,6 +170,7 @@ class CaseRun:
     compared: Sequence[Compared] = ()
     modules: Sequence[ModuleDifference] = ()
     own_reference: bool = False
+    own_harness: str = ""
 
     def __init__(self, case: Case, owner: type | None, instance: object = None) -> None:
         # The defaults stay on the class: a large matrix makes many runs, and uses few of them.

@@ -11,12 +11,11 @@ from combinations._run._turns import Schedule
 __tracebackhide__ = True
 
 
-def explore(run: CaseRun, execute: Execute) -> None:
+def explore(run: CaseRun, execute: Execute, count: int) -> None:
     """Tries the other schedules, and leaves `run` the first that fails, or else number 0."""
     total = _options.EXPLORE.value()
-    if not (total and run.placement and run.placement.takes_turns) or run.is_extra:
+    if not total or count < 2 or run.is_extra:
         return
-    count = run.placement.cluster.worker_count
     seed = _run_seeds.choose(None).case
     schedules = [Schedule(number, seed, is_explored=True) for number in range(total)]
     failed: dict[Schedule, Result] = {}

@@ -140,7 +140,10 @@ def _admit(run: CaseRun) -> Placement | None:
         run.backend()
     if placement and not placement.backend_name:
         name = run.backend_name or _choice.if_evident(values, *run.home())
-        return placement._replace(backend_name=name and _registry.load(name).name)
+        placement = placement._replace(backend_name=name and _registry.load(name).name)
+    name = placement.backend_name if placement else run.backend_name
+    if name and run.owner and (placement or distributions_in(values)):
+        _registry.load(name).check_class(run.owner)
     return placement
 
 

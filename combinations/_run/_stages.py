@@ -29,8 +29,8 @@ def prepare(run: CaseRun, execute: Execute) -> None:
         with _keeping_refusal(run):
             for watcher in run.watchers:
                 watcher.before(run, execute)
-            if run.placement:
-                _exploration.explore(run, execute)
+            if run.placement and run.placement.takes_turns:
+                _exploration.explore(run, execute, run.placement.cluster.worker_count)
     run.is_prepared = True
 
 

@@ -32,6 +32,7 @@ class RunState:
         function_exits: In such a process, the contexts that are open around that function.
         inherited_folder: In a worker, the parent's `shared_tempdir()`.
         startup_calls: "module:function" of what each worker calls once, before it imports a test.
+        real_terminal: Returns a context in which the runner does not capture descriptors 0 to 2.
     """
 
     def __init__(self) -> None:
@@ -48,6 +49,8 @@ class RunState:
         self.function_exits: contextlib.ExitStack | None = None
         self.inherited_folder: str | None = None
         self.startup_calls: list[str] = []
+        self.real_terminal: Callable[[], contextlib.AbstractContextManager[object]]
+        self.real_terminal = contextlib.nullcontext
         self._notes: dict[str, None] = {}
 
     @property

@@ -84,7 +84,7 @@ def _seconds_under_bazel() -> float:
     return round(max(left - margin, least), 1)
 
 
-def limit_of(run: CaseRun | None) -> tuple[float, str]:
+def limit_of(run: CaseRun | None, of_harness: float | None = None) -> tuple[float, str]:
     """Returns the seconds that workers get for a case, and what set that, for a message.
 
     In a debugger the seconds are infinite.
@@ -93,7 +93,9 @@ def limit_of(run: CaseRun | None) -> tuple[float, str]:
         return math.inf, "a debugger"
     if own := run and _own_timeout(run):
         return own.seconds, "combinations.timeout"
-    seconds = _options.TIMEOUT.value()
+    seconds, source = _options.TIMEOUT.value(), _options.TIMEOUT.variable
+    if of_harness and not _options.TIMEOUT.text().strip():
+        seconds, source = of_harness, "the harness's own"
     if not _options.TIMEOUT.text().strip() and (under_bazel := _seconds_under_bazel()) < seconds:
         return under_bazel, "what was left of Bazel's TEST_TIMEOUT"
-    return seconds, _options.TIMEOUT.variable
+    return seconds, source

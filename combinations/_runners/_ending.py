@@ -127,6 +127,7 @@ def facts_of(run: CaseRun) -> dict[str, object]:
         "compared": [dataclasses.astuple(each) for each in run.compared],
         "modules": [dataclasses.astuple(each) for each in run.modules],
         "own_reference": run.own_reference,
+        "own_harness": run.own_harness,
         "variables": dict(run.rerun_variables or {}),
     }
 
@@ -139,4 +140,5 @@ def fields_of(facts: Mapping[str, Any]) -> dict[str, Any]:
         "compared": [Compared(*each) for each in facts.get("compared", ())],
         "modules": [ModuleDifference(*each) for each in facts.get("modules", ())],
         "own_reference": facts.get("own_reference", False),
+        "own_harness": facts.get("own_harness", ""),
     }

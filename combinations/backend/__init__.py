@@ -14,6 +14,7 @@ What only some adapters need is in modules of its own:
     turns       lets ranks take turns between those waits
     servers     starts servers, and talks between workers
     compat      runs suites that were written for the framework's own test machinery
+    harness     runs the ranks of tests that start their own
     contract    tests the adapter
 """
 

@@ -1,11 +1,10 @@
 """Runs a pytest item in workers, phase by phase, and tells this process's pytest how each went."""
 
-import contextlib
 import functools
 import itertools
 import sys
 import unittest
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import pytest
 
@@ -52,15 +51,6 @@ class _PytestHost(Host):
         self._workers[number] = worker
         settings = _pytest_settings.for_worker(self._config, self._settings, number)
         return functools.partial(_pytest_worker.host_session, settings)
-
-    @contextlib.contextmanager
-    def real_terminal(self) -> Iterator[None]:
-        capture = self._config.pluginmanager.get_plugin("capturemanager")
-        with contextlib.ExitStack() as exits:
-            if capture:
-                exits.enter_context(capture.global_and_fixture_disabled())
-                capture.suspend_global_capture(in_=True)  # The above leaves stdin as it is.
-            yield
 
     @_other_plugins.real_files()
     def leave_everywhere(self, depth: int) -> None:

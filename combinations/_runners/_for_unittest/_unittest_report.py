@@ -81,7 +81,8 @@ class Results:
             passes * sum(each["simulated"] for each in facts),
             sum(each["own_reference"] for each in facts),
         )
-        return [f"combinations: {line}", *notes]
+        others = _summary.own_harnesses(each["own_harness"] for each in facts)
+        return [f"combinations: {line}", *(f"  {each}" for each in others), *notes]
 
     def _subject(self, test: TestRecord) -> AbstractContextManager[object]:
         from combinations._runners._for_unittest import _unittest_diagnosis  # Slow to import.

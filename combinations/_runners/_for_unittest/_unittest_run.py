@@ -124,7 +124,7 @@ class Listener:
         ended = self._running.pop(id(run.instance))
         if ended.has_passed or ended.events:  # With neither, it was interrupted.
             has_more = run.rerun_variables or run.compared or run.modules or run.own_reference
-            if run.backend_name or has_more:
+            if run.backend_name or run.own_harness or has_more:
                 ended.facts = _ending.facts_of(run)
             ended.seconds = perf_counter() - ended.started
             self._results.cases.append(ended)

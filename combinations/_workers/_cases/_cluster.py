@@ -1,6 +1,5 @@
 """The live workers of one placement, as the main process sees them."""
 
-import contextlib
 import dataclasses
 import os
 import signal
@@ -34,10 +33,12 @@ class Host:
     Attributes:
         preload: Modules that each worker will import.
         has_session: Whether its workers end with their outermost scope.
+        is_own_harness: Whether it is a framework's. It decides how long its workers live, and they
+            start as new interpreters would, with none of the parent's settings.
     """
 
     preload: Sequence[str] = ()
-    has_session = False
+    has_session = is_own_harness = False
 
     def loop_for(self, worker: _process.Process) -> Callable[[], Reply | None]:
         """Returns what that worker is to run: `_worker.serve`, and the teardown of all scopes."""
@@ -46,10 +47,6 @@ class Host:
     @staticmethod
     def leave_scopes(depth: int) -> Reply | None:
         """In a worker: tears down the fixtures of all but its first `depth` scopes."""
-
-    def real_terminal(self) -> contextlib.AbstractContextManager[object]:
-        """Returns a context in which descriptors 0 to 2 are not captured."""
-        return contextlib.nullcontext()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,7 +116,7 @@ class Cluster:
     def _start(self, task: Task, variables: dict[str, str]) -> None:
         seed = self.seed + len(self.group.processes)
         if _verdict.runs_test(task) and task.rank == self.key.debug:
-            with self.key.host.real_terminal():
+            with STATE.real_terminal():
                 self.debugged = self.group.start(task, variables, seed=seed, terminal=(0, 1, 2))
         else:
             self.group.start(task, variables, seed=seed)

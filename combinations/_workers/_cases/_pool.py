@@ -83,7 +83,7 @@ class Pool:
 
 def _is_reusable(key: Key) -> bool:
     name = key.placement.backend_name
-    if key.placement.topology or not name:
+    if key.placement.topology or key.host.is_own_harness or not name:
         return True
     return part_of(_registry.load(name), Clusters).reuses_own_clusters
 

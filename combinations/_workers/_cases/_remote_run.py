@@ -10,6 +10,7 @@ from combinations._run import _run_seeds, _timeout
 from combinations._run._case import CaseRun
 from combinations._run._distribution import distributions_in, is_optional
 from combinations._run._outcome import Outcome
+from combinations._run._placement import Placement
 from combinations._run._state import STATE
 from combinations._run._turns import Schedule
 from combinations._workers._cases import _cluster, _pool, _verdict
@@ -45,17 +46,28 @@ class RemoteRun:
         run: The run, whose `placement` is set.
         host: The runner that the workers use.
         streams: Whether to print the workers' lines as they come.
+        placement: The workers, for a run that has none of its own.
+        seconds: Its timeout, unless the user has set one.
 
     Attributes:
         cluster: The workers.
     """
 
-    def __init__(self, run: CaseRun, host: Host, streams: bool = False) -> None:
-        placement = run.placement
+    def __init__(
+        self,
+        run: CaseRun,
+        host: Host,
+        streams: bool = False,
+        placement: Placement | None = None,
+        seconds: float | None = None,
+    ) -> None:
+        placement = placement or run.placement
         assert placement is not None
-        self._state = _context.capture(placement.backend_name)
+        self._state = _context.capture(placement.backend_name)._replace(
+            has_settings=not host.is_own_harness
+        )
         self._run = run
-        self._limit = _timeout.limit_of(run)
+        self._limit = _timeout.limit_of(run, seconds)
         self._shown: set[Forwarded] = set()
         self.cluster = _pool.current().take(Key(placement, host))
         with self.closing_on_error():
@@ -114,7 +126,8 @@ class RemoteRun:
 
     def call(self, function: Callable[..., object], *args: object) -> list[WorkerResult]:
         """Calls a function that runs the whole test."""
-        return self._of_body(self.cluster.ask(self._body_rules(), self._state, function, *args))
+        state = self._state if self._state.has_settings else None  # They had the rest on joining.
+        return self._of_body(self.cluster.ask(self._body_rules(), state, function, *args))
 
     def go_on_to_body(self) -> list[WorkerResult]:
         rules = self._body_rules()._replace(has_next_step=True)
@@ -165,8 +178,9 @@ class RemoteRun:
         ranks = sorted({each.task.rank for each in self.cluster.testers})
         named = ", ".join(f"{self._seeds.case + rank} on rank {rank}" for rank in ranks)
         ending = f"Random seeds: {named}. To repeat them, set {_run_seeds.VARIABLE}={self._seeds}."
-        if any(map(is_optional, distributions_in(self._run.case.row.values).values())):
-            results = _verdict.known_by_rank(results)  # It is a `topology()`.
+        is_topology = any(map(is_optional, distributions_in(self._run.case.row.values).values()))
+        if is_topology or self.cluster.key.host.is_own_harness:
+            results = _verdict.known_by_rank(results)
         if name := self.cluster.key.placement.backend_name:
             errors = "\n".join(each.summary for result in results for each in result.outcomes)
             advice = _registry.load(name).advice(errors) or advice

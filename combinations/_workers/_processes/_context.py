@@ -56,6 +56,8 @@ class ParentState(NamedTuple):
     startup_calls: list[str]
     shared_folder: str
     backend: BackendState | None
+    # If false, the worker keeps its own warning filters and its framework's settings.
+    has_settings: bool = True
 
     def __repr__(self) -> str:
         return "ParentState(...)"  # The environment holds secrets.
@@ -86,7 +88,8 @@ class ParentState(NamedTuple):
             if self.backend.name not in _started_backends:
                 _started_backends.add(self.backend.name)
                 backend.start_process()
-            backend.restore_state(self.backend.state)
+            if self.has_settings:
+                backend.restore_state(self.backend.state)
         for location in self.startup_calls:
             if location not in _called:
                 _called.add(location)
@@ -105,7 +108,8 @@ class ParentState(NamedTuple):
         shared = vars(_environment.env())
         shared.clear()
         shared.update(self.shared.open())
-        _apply_warning_filters(self.warning_filters)
+        if self.has_settings:
+            _apply_warning_filters(self.warning_filters)
         if self.logs_through_absl and not _logs_through_absl():
             pkgutil.resolve_name("absl.logging:use_absl_handler")()
         if logging.root.level != self.log_level:

@@ -10,6 +10,7 @@ _async        holds back an asynchronous call's result, and its `_buffers`, unti
 _waits        tells deadlock detection of a pending call
 _compiler     guesses whether workers will import the compiler
 _switches     the global settings
+_harness      has workers be the ranks of PyTorch's own test harnesses
 _optimizers   the `torch.optim` counterparts
 
 PyTorch's private names are in `strategies._torch_internals`.
@@ -114,6 +115,14 @@ class TorchBackend(_native.NativeBackend):
             "A strategy fixture starts the default process group before set-up. Remove your own "
             "init_process_group, or put it under `if not dist.is_initialized():`."
         )
+
+    def check_class(self, owner: type) -> None:
+        if base := _torch_internals.Harness.base_of(owner):
+            raise TypeError(
+                f"{owner.__name__} is a {base.__name__}, which starts its own ranks, so it cannot "
+                "have a strategy or num_workers too. Drop that from combine() and keep world_size, "
+                "or derive the class from unittest.TestCase."
+            )
 
     def interrupt(self) -> None:
         _workers.abort()

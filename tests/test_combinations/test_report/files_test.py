@@ -67,6 +67,7 @@ class FormatTest(parameterized.TestCase):
             test.update(causes=[], extra_runs=0, diagnosis=[], diagnose=None, matrix_size=0)
             for case in test["cases"]:
                 case.update(compared=[], own_reference=False, error=None, modules=[])
+                case.update(own_harness="")
                 for event in case["events"]:
                     event.update(message="")
         for event in expected["events"]:
