@@ -40,11 +40,11 @@ def of_case(checks: Sequence[ValueCheck], reference: str, replicas: int, cause: 
     if later:
         lines.append(f"Later values that differ too: {listed(repr(x.value.label) for x in later)}.")
         # A loss that is a little off says less than the gradients that follow it.
-        of_each_name = {each.key[0]: each for each in reversed([first, *later])}
-        worst = max(of_each_name.values(), key=lambda each: each.measurement.badness)
-        if worst.measurement.badness > first.measurement.badness:
-            lines.append(f"{worst.value.label!r} is further off.")
-            lines.append(of_value(worst, replicas, _MAX_LATER_LEAVES))
+        others = (each for each in later if each.key[0] != first.key[0])
+        badness = first.measurement.badness
+        if worse := next((each for each in others if each.measurement.badness > badness), None):
+            lines.append(f"{worse.value.label!r} is further off.")
+            lines.append(of_value(worse, replicas, _MAX_LATER_LEAVES))
     return "\n".join(filter(None, [*lines, _advice([first, *later], replicas)]))
 
 
