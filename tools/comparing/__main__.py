@@ -37,6 +37,8 @@ def cases_of(test, arguments):
             [sys.executable, "-m", "pytest", "-q", "--tb=no", "-rN", test, *arguments],
             env={**os.environ, "COMBINATIONS_REPORT": str(report)},
         )
+        if not report.exists():
+            sys.exit(f"pytest ran no case of {test}.")
         return [case for each in json.loads(report.read_text())["tests"] for case in each["cases"]]
 
 
