@@ -220,6 +220,7 @@ def set_up_definition(item: Any, fixture: FixtureDef) -> None:
     finally:
         request._arg2fixturedefs[name] = found
         request._fixture_defs.pop(name, None)
+        vars(request).get("_arg2index", {}).pop(name, None)  # In pytest 8.0.
 
 
 @contextlib.contextmanager

@@ -103,7 +103,8 @@ class TorchBackend(_native.NativeBackend):
         _workers.end_case()
 
     def is_caused_by_peer(self, error: BaseException) -> bool:
-        if isinstance(error, _calls.LeftBehindError):
+        # Under a launcher, rank 0's worker has the store.
+        if isinstance(error, _calls.LeftBehindError | dist.DistNetworkError):
             return True
         is_aborted = _workers.has_aborted and _ABORTED.search(str(error))
         return isinstance(error, RuntimeError) and bool(is_aborted or _PEER_LEFT.search(str(error)))
