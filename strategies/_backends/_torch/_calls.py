@@ -26,6 +26,8 @@ from strategies._torch_internals import Arguments, Proceed
 __tracebackhide__ = True
 
 ledger: Ledger | None = None
+# A test on PyTorch's harness may expect the errors of PyTorch's own check, when it turns that on.
+yields_to_debug_check = False
 
 
 class LeftBehindError(RuntimeError):
@@ -203,6 +205,8 @@ def make_call(name: str, arguments: Arguments, proceed: Proceed) -> Any:
         if operator is None:
             raise UnsupportedError(f"collectives() does not know PyTorch's operator {name}.")
         _announce(operator, arguments, group)
+    if yields_to_debug_check and dist.get_debug_level() == dist.DebugLevel.DETAIL:
+        return proceed(arguments)
     info = ledger and info_of(group)
     call = info and operator and _describe(operator, arguments, info)
     if not (ledger and operator and call):

@@ -143,6 +143,7 @@ def _become_rank() -> backend.Task:
     dist.set_debug_level_from_env()
     Harness.leave_reporting_to_us()
     _world.is_on_card = bool(_ranks.card_count())
+    _calls.yields_to_debug_check = True
     _calls.enter_in(Ledger(FileJournal(os.path.join(task.folder, "calls")), task.worker_count))
     return task
 

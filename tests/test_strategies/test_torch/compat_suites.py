@@ -63,6 +63,12 @@ class PerTest(Base):
         if self.rank:
             self.skipTest("The harness asks only rank 0.")
 
+    def test_passed_with_the_error_of_torchs_own_check(self):
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        join(self)
+        with self.assertRaisesRegex(RuntimeError, "SequenceNumber"):
+            total([1.0] * (self.rank + 1))
+
     def test_passed_after_a_peer_has_exited(self):
         join(self)
         dist.barrier()
