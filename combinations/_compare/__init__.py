@@ -9,6 +9,7 @@
     _joining      puts the ranks' recordings together
     _distance     the tolerance rule; `_floors` measures its part of it, with `_noise`
     _differences  finds what differs; `_patterns` says how, and `_wording` writes the message
+    _blame        names the module, from the `_trace` of watched runs (`_layers`, `_matching`)
     _tree, _walk  nested values as NumPy arrays, through each framework's reader (`_readers`)
 
 Importing `combinations` must not import NumPy, so the modules that need it are imported on use.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from combinations._adapters import _registry, _task
-from combinations._compare import _joining, _probe, _readers, _seeds, _verdict
+from combinations._compare import _joining, _probe, _seeds, _verdict
 from combinations._compare._joining import listed
 from combinations._compare._recording import Recording
 from combinations._matrix import _ids
@@ -85,13 +85,15 @@ class Comparison(_case.Watcher):
 
     @contextlib.contextmanager
     def around_body(self, run: CaseRun) -> Iterator[None]:
-        recording, noise = _recording(run), _probe.of(run).noise
+        recording, probe = _recording(run), _probe.of(run)
         with contextlib.ExitStack() as stack:
             if not recording.is_open:  # Else another `compare_with` has done all this.
                 stack.enter_context(_seeds.noting_draws(run, recording))
-                for reader in _readers.of(_seeds.frameworks(run)):
-                    if noise:
-                        stack.enter_context(reader.noisy(noise))
+                for reader in _seeds.readers(run):
+                    if probe.noise:
+                        stack.enter_context(reader.noisy(probe.noise))
+                    if probe.watches:
+                        stack.enter_context(reader.watching(recording.trace))
                 stack.enter_context(recording.opened())
             yield
 

@@ -13,10 +13,12 @@ class Probe:
     Attributes:
         shares_seed: Whether every rank starts from rank 0's seed.
         noise: What the framework is to add to its results.
+        watches: Whether it is to keep what passes through each module.
     """
 
     shares_seed: bool = False
     noise: Noise | None = None
+    watches: bool = False
 
 
 def is_probed(run: CaseRun) -> bool:

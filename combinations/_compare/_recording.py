@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 from combinations._compare import _readers, _storage, _walk
 from combinations._compare._storage import Array
+from combinations._compare._trace import Site, Trace
 from combinations._compare._tree import Leaf
 
 __tracebackhide__ = True
 
 MAX_BYTES = 2_000_000_000
+MAX_WATCHED_BYTES = 500_000_000
 # About what Python needs to describe a leaf, beside its elements.
 _BYTES_PER_LEAF = 500
 
@@ -50,6 +52,22 @@ class Entry:
     is_traced: bool
 
 
+class _StoredTrace(Trace):
+    def __init__(self, folder: str | None) -> None:
+        super().__init__()
+        self.tensors: list[tuple[Site, int | None, Array]] = []
+        self.is_cut = False
+        self._store = _storage.Store(folder)
+
+    def add(self, site: Site, tensor: object, replica: int | None = None) -> None:
+        for _, leaf in () if self.is_cut else _walk.flatten(_walk.walk(tensor)):
+            array, store = leaf.arrays[0], self._store
+            self.is_cut = store.in_memory + store.on_disk + array.nbytes > MAX_WATCHED_BYTES
+            # A lone number, such as a loss, is not made of the rows of a batch.
+            if array.ndim and array.size and array.dtype.kind in "biuf" and not self.is_cut:
+                self.tensors.append((site, replica, store.keep(array, leaf.dtype)))
+
+
 class Recording:
     """The entries of one process, in order.
 
@@ -60,6 +78,7 @@ class Recording:
     Attributes:
         checks: In the main process, what each `compare_with` will do with all ranks' recordings.
         draws: Tells apart two runs that drew other numbers from the global generators.
+        trace: What a watched run has seen of its modules.
         seeded_fixtures: Undoes what the case's pytest fixtures did to the random generators.
     """
 
@@ -68,6 +87,7 @@ class Recording:
         self.store = _storage.Store(folder)
         self.checks: list[Callable[[Sequence[Recording]], None]] = []
         self.draws: list[int | None] = []
+        self.trace = _StoredTrace(folder)
         self.seeded_fixtures = contextlib.ExitStack()
         self.is_open = False
         self._convert = convert
@@ -80,6 +100,7 @@ class Recording:
             "entries": self.entries,
             "store": self.store,
             "draws": self.draws,
+            "trace": self.trace,
         }
 
     @contextlib.contextmanager
@@ -108,10 +129,13 @@ class Recording:
             self._add(call, value, next((x for x in replicas if x is not None), None), False)
 
     def _receive(self) -> None:
-        """Takes what compiled code has sent."""
+        """Takes what compiled code has sent. Of a watched run, that is only the first step."""
+        is_watched = not any(site.side.endswith("gradient") for site, _, _ in self.trace.tensors)
         for label, value, replica in (x for reader in _readers.in_use() for x in reader.deferred()):
             if isinstance(label, Call):
                 self._add(label, value, replica, True)
+            elif isinstance(label, Site) and is_watched:
+                self.trace.add(label, value, replica)
 
     def _add(self, call: Call, value: object, replica: int | None, is_traced: bool) -> None:
         name, leaves = call.name, _leaves(call.name, value, self._convert)

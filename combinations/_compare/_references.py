@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 
 from combinations._compare import _differences, _runs, _wording
 from combinations._compare._floors import Measured
+from combinations._compare._layers import WatchedReference
 from combinations._compare._noise import Noise
 from combinations._compare._probe import Probe
 from combinations._compare._runs import Run
@@ -69,6 +70,7 @@ class Cache:
     def __init__(self) -> None:
         self._references: collections.OrderedDict[Hashable, Reference] = collections.OrderedDict()
         self._lock = threading.Lock()
+        self._watched: tuple[Reference, Noise, WatchedReference] | None = None
 
     def get(
         self, execute: Execute, combination: Mapping[str, object], probe: Probe, user: object
@@ -85,6 +87,12 @@ class Cache:
             while len(self._references) > 1 and self._is_too_large():
                 self._references.popitem(last=False)
         return reference
+
+    def watched(self, reference: Reference, noise: Noise, execute: Execute) -> WatchedReference:
+        """Returns a reference with its modules watched. That is large, so only the last is kept."""
+        if not self._watched or self._watched[0] is not reference or self._watched[1] != noise:
+            self._watched = reference, noise, WatchedReference(reference.run, noise, execute)
+        return self._watched[2]
 
     def _is_too_large(self) -> bool:
         stores = [x.store for kept in self._references.values() for x in kept.run.recordings]

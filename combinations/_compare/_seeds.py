@@ -11,8 +11,10 @@ import numpy as np
 
 from combinations._adapters import _choice, _frontend, _registry, _task
 from combinations._adapters._protocol import Backend, UnsupportedError
-from combinations._compare import _probe
+from combinations._compare import _probe, _readers
 from combinations._compare._recording import Recording
+from combinations._compare._tree import Reader
+from combinations._run import _frontend_cases
 from combinations._run._case import CaseRun
 
 SEED = 0
@@ -20,15 +22,21 @@ SEED = 0
 _EXAMPLES_SEED = 1
 
 
-def frameworks(run: CaseRun) -> list[str]:
+def _frameworks(run: CaseRun) -> list[str]:
     """Returns the case's backend, and each other framework that its module imports."""
     own = run.backend_name or _choice.named_by(run.case.row.values)
     return sorted({*filter(None, [own]), *_choice.imported_frameworks(*run.home())})
 
 
+def readers(run: CaseRun) -> list[Reader]:
+    """Returns the readers of those frameworks, and of the frontend if the test uses it."""
+    frontend = [_frontend.current().package] if _frontend_cases.backend_for(run) else []
+    return _readers.of([*_frameworks(run), *frontend])
+
+
 def _backends(run: CaseRun) -> list[Backend]:
     backends = []
-    for name in frameworks(run):
+    for name in _frameworks(run):
         with contextlib.suppress(UnsupportedError):
             backends.append(_registry.load(name))
     return backends

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from combinations._compare._noise import Noise
+    from combinations._compare._trace import Trace
 
 
 class Shard(NamedTuple):
@@ -82,6 +83,14 @@ class Reader:
 
     def noisy(self, noise: "Noise") -> contextlib.AbstractContextManager[object]:
         """Returns a context in which the framework adds `noise`. The worker runs no case."""
+        return contextlib.nullcontext()
+
+    def watches(self) -> bool:
+        """Returns whether `watching` could see anything, and so is worth another run."""
+        return type(self).watching is not Reader.watching
+
+    def watching(self, trace: "Trace") -> contextlib.AbstractContextManager[object]:
+        """Returns a context in which the framework's modules and draws go into `trace`."""
         return contextlib.nullcontext()
 
     def defers(self, value: object, label: object) -> bool:

@@ -13,11 +13,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from combinations._compare import (
+    _blame,
     _differences,
     _distance,
     _floors,
     _joining,
-    _readers,
     _references,
     _runs,
     _seeds,
@@ -181,12 +181,31 @@ class Against:
         reported = checks[max(0, first_wrong - _MAX_REPORTED // 2) :][:_MAX_REPORTED]
         self._run.compared = [*self._run.compared, *(each.compared() for each in reported)]
         if not judged.passes:
+            cause = cause or self._where(judged)
             message = _wording.of_case(checks, self._name, _replicas(first), cause)
             if judged.obstacle:
                 message += f"\nRounding was not measured on the reference: {judged.obstacle}"
             raise AssertionError(message)
         for loose in (each for each in checks if each.checks_nothing):
             raise AssertionError(_wording.of_loose_value(loose))
+
+    def _where(self, judged: _Judged) -> str:
+        """Says in which module a failing case first parts from its reference."""
+        if self._run.is_extra or not any(each.watches() for each in _seeds.readers(self._run)):
+            return ""
+        execute, reference = self._execute, judged.reference
+        try:
+            case = judged.run.again(execute, dataclasses.replace(judged.run.probe, watches=True))
+            if case.failure or not any(x.trace.tensors or x.trace.draws for x in case.recordings):
+                return ""
+            if self._measured(self._judge(case, reference)).passes:
+                return "It matched when it ran again with its modules watched, and not compiled."
+            watched = _references.CACHE.watched(reference, self._noise(judged), execute)
+            wrong = _differences.wrong_leaves([next(x for x in judged.checks if not x.passes)])
+            text, self._run.modules = _blame.explain(case, watched, wrong)
+        except Exception as error:  # An explanation must not take the place of the verdict.
+            return f"Its modules could not be compared: {error}."
+        return text
 
     def _decide(self, first: _Judged) -> tuple[_Judged, str]:
         """Returns the run that the verdict is about, and what is known of why it fails."""
@@ -223,7 +242,7 @@ class Against:
 
     def _measured(self, judged: _Judged, rounds: int = len(_floors.ROUNDS)) -> _Judged:
         """Judges again with floors, for as many rounds as could make a difference."""
-        if not any(reader.adds_noise for reader in _readers.of(_seeds.frameworks(self._run))):
+        if not any(reader.adds_noise for reader in _seeds.readers(self._run)):
             return judged
         noise = self._noise(judged)
         floors = judged.reference.floors

@@ -65,7 +65,7 @@ def of_value(check: ValueCheck, replicas: int | None, most: int = _MAX_LEAVES) -
         lines.append(f"  {path or 'A lone array'} is only in the {side}.")
     modules = collections.defaultdict(list)
     for leaf in shown:
-        modules[_module_of(leaf.path)].append(f"{_line(leaf)} {patterns.get(leaf, '')}".rstrip())
+        modules[module_of(leaf.path)].append(f"{_line(leaf)} {patterns.get(leaf, '')}".rstrip())
     for module, own in modules.items():
         is_headed = module and len(wrong) > 1
         lines += [f"  In {module}:"] if is_headed else []
@@ -75,7 +75,7 @@ def of_value(check: ValueCheck, replicas: int | None, most: int = _MAX_LEAVES) -
     return "\n".join(lines)
 
 
-def _module_of(path: str) -> str:
+def module_of(path: str) -> str:
     """Returns "layers.0" for "['layers.0.bias']", and for "['layers'][0]['bias'].value"."""
     return ".".join(re.findall(r"[^][./'\"]+", path.removesuffix(".value"))[:-1])
 

@@ -5,6 +5,7 @@ List a `Reader` in the entry-point group `combinations.readers`, under its frame
 
 from combinations._compare._api import read
 from combinations._compare._noise import Noise
+from combinations._compare._trace import Site, Trace
 from combinations._compare._tree import Branch, Leaf, Reader, Shard
 
-__all__ = ["Branch", "Leaf", "Noise", "Reader", "Shard", "read"]
+__all__ = ["Branch", "Leaf", "Noise", "Reader", "Shard", "Site", "Trace", "read"]

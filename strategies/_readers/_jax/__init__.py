@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,10 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from combinations.backend.arrays import Leaf, Noise, Reader, Shard
+from combinations.backend.arrays import Leaf, Noise, Reader, Shard, Trace
 from strategies._backends._jax import _internals
 from strategies._backends._jax._strategy import PerReplica
-from strategies._readers._jax import _callbacks, _noise
+from strategies._readers._jax import _callbacks, _noise, _watching
 
 __tracebackhide__ = True
 
@@ -99,6 +100,12 @@ class JaxReader(Reader):
 
     def noisy(self, noise: Noise) -> contextlib.AbstractContextManager[object]:
         return _noise.added(noise)
+
+    def watches(self) -> bool:
+        return "flax" in sys.modules
+
+    def watching(self, trace: Trace) -> contextlib.AbstractContextManager[object]:
+        return _watching.watched()
 
     def defers(self, value: object, label: object) -> bool:
         leaves = jax.tree.leaves(value) if _internals.may_be_tracing() else ()

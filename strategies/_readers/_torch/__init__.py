@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from combinations.backend.arrays import Leaf, Noise, Reader
+from combinations.backend.arrays import Leaf, Noise, Reader, Trace
 from strategies import _torch_internals
-from strategies._readers._torch import _internals, _noise
+from strategies._readers._torch import _internals, _noise, _watching
 
 
 def _leaf(tensor: Any) -> Leaf:
@@ -50,6 +50,9 @@ class TorchReader(Reader):
 
     def noisy(self, noise: Noise) -> contextlib.AbstractContextManager[object]:
         return _noise.added(noise)
+
+    def watching(self, trace: Trace) -> contextlib.AbstractContextManager[object]:
+        return _watching.watched(trace)
 
 
 READER = TorchReader()

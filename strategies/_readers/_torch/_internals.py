@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,29 @@ from torch.utils import _python_dispatch, _pytree
 __tracebackhide__ = True
 
 Tensor = Any
+Module = Any
+
+# What DDP, `torch.compile`, activation checkpointing and FSDP 1 call the module that they wrap.
+_WRAPPED = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+
+without_function_modes = torch._C.DisableTorchFunction
+
+
+def is_built(module: Module) -> bool:
+    return "_modules" in vars(module)
+
+
+def wraps(module: Module) -> bool:
+    return len(module._modules) == 1 and module._modules.keys() <= _WRAPPED
+
+
+def is_extra_pass() -> bool:
+    """Returns whether a module runs only to recompute activations, or to show a stage's shapes."""
+    return bool(torch._C._current_graph_task_id() != -1) or any(
+        frame.f_globals.get("__name__") == "torch.distributed.pipelining.stage"
+        and "inference" in frame.f_code.co_name
+        for frame, _ in traceback.walk_stack(None)
+    )
 
 
 def tensors_in(value: object) -> list[Tensor]:
