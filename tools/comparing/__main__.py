@@ -2,6 +2,7 @@
 
     python -m tools.comparing verdicts torch   on an example, correct cases pass and bugs fail
     python -m tools.comparing random jax       how many correct random models are accused
+    python -m tools.comparing layers torch     how many planted bugs are placed in their module
 
 More arguments go to pytest, as in `-k bfloat16`. The exit code is 1 if any answer is wrong.
 """
@@ -22,12 +23,19 @@ def over_floor(values):
 
 def verdict(case):
     """A bug counts as caught only if it is seen in the gradients of the first step."""
-    bug, values = case["values"].get("bug", "none").strip("'"), case["compared"]
+    bug, values = case["values"].get("bug", "none"), case["compared"]
     if bug == "none":
         return "passed" if case["outcome"] == "passed" else "WRONG", over_floor(values)
     values = [x for x in values if x["name"] == ("clipped" if bug == "norm" else "gradients")]
     is_seen = any(x["error"] is None or x["error"] > x["tolerance"] for x in values)
     return "caught" if is_seen and case["outcome"] == "failed" else "WRONG", over_floor(values)
+
+
+def placing(case):
+    blamed = next((each["name"] for each in case["modules"] if each["is_first"]), None)
+    if blamed is None:
+        return "UNPLACED", ""
+    return "placed" if blamed == case["values"]["module"] else "WRONG", blamed
 
 
 def cases_of(test, arguments):
@@ -46,10 +54,10 @@ def main(kind, framework, *arguments):
     file = pathlib.Path(__file__).with_name(f"{framework}_{kind}.py")
     counts = collections.Counter()
     for case in cases_of(file, arguments):
-        answer, detail = verdict(case)
+        answer, detail = placing(case) if kind == "layers" else verdict(case)
         counts[answer] += 1
         print(f"{answer:9}{detail:>18}  {', '.join(case['values'].values())}")
-        if answer.isupper():
+        if answer.isupper() or "-v" in arguments:
             print(*(event["text"] for event in case["events"]), sep="\n")
     print(dict(counts))
     return not counts or "WRONG" in counts
