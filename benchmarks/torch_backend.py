@@ -86,11 +86,11 @@ def _contender(name: str, check: str, cases: str, **settings: Any) -> Contender:
     return Contender(name, _IMPORTS + check + cases + _MAIN, env=_LOOPBACK, **settings)
 
 
-def _workload(name: str, check: str, *slow_peers: Contender) -> Workload:
+def _workload(name: str, check: str) -> Workload:
     continuous = _contender("MultiProcContinuousTest", check, _CONTINUOUS, goal=1)
     ours = _contender("PyTorch backend", check, _OURS)
     floor = Contender("importing PyTorch", "import torch", scales=False)
-    return Workload(name, 20, ours, [*slow_peers, continuous], floor)
+    return Workload(name, 20, ours, [continuous], floor)
 
 
 # One file, with only the command changed.
@@ -107,7 +107,6 @@ WORKLOADS = [
     _workload(
         "a file of all-reduces on 2 PyTorch ranks",
         _ALL_REDUCE,
-        _contender("MultiProcessTestCase", _ALL_REDUCE, _FRESH_PROCESSES, goal=10, scales=False),
     ),
     _workload("a file of DDP steps on 2 PyTorch ranks", _DDP_STEP),
 ]

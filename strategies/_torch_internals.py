@@ -12,6 +12,7 @@ import importlib
 import inspect
 import itertools
 import sys
+import traceback
 import unittest
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -56,6 +57,10 @@ _NEEDS = {
         {_HARNESS}:MultiProcContinuousTest.{{_spawn_processes,_worker_run_main_wait,_worker_loop}}
         {_HARNESS}:MultiProcContinuousTest.{{_init_pg,_run_test_given_id,poison_pill}}
     """,
+    "compare_with": """
+        torch.utils._python_dispatch:TorchDispatchMode torch.utils._pytree:tree_leaves
+        torch._C:{DisableTorchFunction,_current_graph_task_id}
+    """,
     "reading containers": "torch.utils._pytree:tree_flatten",
 }
 # Where `torch.distributed.all_reduce` and its kin are defined, and wrapped.
@@ -90,7 +95,11 @@ _PLAIN = frozenset([bool, int, float, str, type(None)])
 _FP32_PRECISIONS = [("generic", "all")] + [
     (library, op) for library in ("cuda", "mkldnn") for op in ("all", "conv", "rnn", "matmul")
 ]
+# What DDP, `torch.compile`, activation checkpointing and FSDP 1 call the module that they wrap.
+_WRAPPED = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 
+Tensor = Any
+Module = Any
 Arguments = dict[str, Any]
 Proceed = Callable[[Arguments], Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -465,3 +474,66 @@ class Harness:
 
 def _calling(handle: Callable[..., object], own: Callable[..., object]) -> Callable[..., object]:
     return functools.wraps(own)(lambda *args, **kwargs: handle(own, *args, **kwargs))
+
+
+def without_function_modes() -> contextlib.AbstractContextManager[object]:
+    return torch._C.DisableTorchFunction()  # type: ignore[no-any-return]
+
+
+def is_built(module: Module) -> bool:
+    return "_modules" in vars(module)
+
+
+def wraps(module: Module) -> bool:
+    return len(module._modules) == 1 and module._modules.keys() <= _WRAPPED
+
+
+def is_extra_pass() -> bool:
+    """Returns whether a module runs only to recompute activations, or to show a stage's shapes."""
+    return bool(torch._C._current_graph_task_id() != -1) or any(
+        frame.f_globals.get("__name__") == "torch.distributed.pipelining.stage"
+        and "inference" in frame.f_code.co_name
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
+def tensors_in(value: object) -> list[Any]:
+    from torch.utils import _pytree
+
+    return [each for each in _pytree.tree_leaves(value) if isinstance(each, torch.Tensor)]
+
+
+def left_to_python(function: Callable[..., None]) -> Callable[..., None]:
+    # `torch.compiler.disable` would import the compiler, which takes a second.
+    compiler = sys.modules.get("torch._dynamo")
+    return compiler.disable(function) if compiler else function
+
+
+@contextlib.contextmanager
+def after_each_operator(
+    handle: Callable[[str, Sequence[Any], list[Any]], None],
+) -> Iterator[None]:
+    """Calls `handle` with each operator's name, arguments and plain results, which it may change.
+
+    That is below autograd, autocast and DTensor. `torch.compile` does nothing meanwhile.
+    """
+    check("compare_with")
+    from torch.utils import _python_dispatch
+
+    class Mode(_python_dispatch.TorchDispatchMode):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        def __torch_dispatch__(
+            self, operator: Any, types: Sequence[type], args: Any = (), kwargs: Any = None
+        ) -> object:
+            if any(hasattr(each, "full_tensor") for each in types):
+                return NotImplemented  # DTensor comes back with its local tensors.
+            result = operator(*args, **(kwargs or {}))
+            results = result if isinstance(result, tuple | list) else [result]
+            plain = [x for x in results if type(x) in (torch.Tensor, torch.nn.Parameter)]
+            if plain := [x for x in plain if x.layout == torch.strided and not x.is_meta]:
+                handle(operator.__name__.partition(".")[0], args, plain)
+            return result
+
+    with torch.compiler.set_stance("force_eager"), Mode():
+        yield

@@ -90,9 +90,7 @@ class LayersTest(parameterized.TestCase):
             if re.search(r"(^|\.)_(?!_)|^tensorflow\.python|^keras\.src", name)
         }
         self.assertEmpty([each for each in importers if not each[1].endswith("_internals")])
-        # One for a library's adapter, and one for its reader.
-        places = {(name, module.startswith("strategies._readers")) for name, module in importers}
-        self.assertLen(places, len(importers))
+        self.assertLen({name for name, _ in importers}, len(importers))
 
     def test_no_test_file_is_imported_by_another(self):
         # Under Bazel each is a target of its own, which the others cannot see.

@@ -8,7 +8,7 @@ import torch
 
 from combinations.backend.arrays import Leaf, Noise, Reader, Trace
 from strategies import _torch_internals
-from strategies._readers._torch import _internals, _noise, _watching
+from strategies._readers._torch import _noise, _watching
 
 
 def _leaf(tensor: Any) -> Leaf:
@@ -46,7 +46,7 @@ class TorchReader(Reader):
         return {f"[{index}]": child for index, child in enumerate(children)}
 
     def untraced(self, function: Callable[..., None]) -> Callable[..., None]:
-        return _internals.untraced(function)
+        return _torch_internals.left_to_python(function)
 
     def noisy(self, noise: Noise) -> contextlib.AbstractContextManager[object]:
         return _noise.added(noise)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import torch
 
 from combinations.backend.arrays import Noise
-from strategies._readers._torch import _internals
-from strategies._readers._torch._internals import Tensor
+from strategies import _torch_internals
+from strategies._torch_internals import Tensor
 
 __tracebackhide__ = True
 
@@ -67,4 +67,4 @@ def _perturb(noise: Noise, operator: str, args: Sequence[Tensor], results: list[
 def added(noise: Noise) -> contextlib.AbstractContextManager[object]:
     if not noise.gain:
         return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
-    return _internals.after_each_operator(functools.partial(_perturb, noise))
+    return _torch_internals.after_each_operator(functools.partial(_perturb, noise))

@@ -17,8 +17,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from combinations.backend.arrays import Site, Trace
-from strategies._readers._torch import _internals
-from strategies._readers._torch._internals import Module, Tensor
+from strategies import _torch_internals
+from strategies._torch_internals import Module, Tensor
 
 __tracebackhide__ = True
 
@@ -29,7 +29,9 @@ def _named(module: Module, name: str = "") -> Iterator[tuple[Module, str]]:
     """As `named_modules`, but a wrapper adds nothing to a name."""
     yield module, name
     for step, child in module.named_children():
-        yield from _named(child, name if _internals.wraps(module) else f"{name}.{step}".lstrip("."))
+        yield from _named(
+            child, name if _torch_internals.wraps(module) else f"{name}.{step}".lstrip(".")
+        )
 
 
 def _random_state() -> int:
@@ -63,9 +65,9 @@ class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _name_model_of(self, module: Module) -> None:
         """A test may call a model's layers itself, so the model is found among all modules."""
         modules = (each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module))
-        trees = (dict(_named(each)) for each in modules if _internals.is_built(each))
+        trees = (dict(_named(each)) for each in modules if _torch_internals.is_built(each))
         names = max((each for each in trees if module in each), key=len)
-        kind = _kind(next(x for x in names if not _internals.wraps(x)))
+        kind = _kind(next(x for x in names if not _torch_internals.wraps(x)))
         prefix = f"{kind}#{self._models.count(kind) + 1}" if self._models else ""
         self._models.append(kind)
         for each, name in names.items():
@@ -74,7 +76,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._sites.setdefault(each, site)
 
     def call(self, module: Module, *args: object, **kwargs: object) -> object:
-        if not self._is_on or _internals.wraps(module) or _internals.is_extra_pass():
+        if not self._is_on or _torch_internals.wraps(module) or _torch_internals.is_extra_pass():
             return _call(module, *args, **kwargs)
         if module not in self._sites:
             if self._inside:  # No module holds it, so it counts as its caller's code.
@@ -90,7 +92,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             result = _call(module, *args, **kwargs)
         finally:
             self._inside.pop()
-        for index, tensor in enumerate(_internals.tensors_in(result)):
+        for index, tensor in enumerate(_torch_internals.tensors_in(result)):
             self._keep([site._replace(side="output", slot=str(index))], tensor)
             if tensor.grad_fn:
                 if tensor not in self._givers:
@@ -104,7 +106,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _taken(self, site: Site, slot: str, value: Any, aliases: dict[int, Tensor]) -> object:
         """Returns an argument, or an alias whose gradient is only what this module gives back."""
-        for index, tensor in enumerate(_internals.tensors_in(value)):
+        for index, tensor in enumerate(_torch_internals.tensors_in(value)):
             self._keep([site._replace(slot=f"{slot}.{index}")], tensor)
         if not (torch.is_tensor(value) and value.requires_grad and torch.is_grad_enabled()):
             return value
@@ -115,7 +117,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return aliases[id(value)]
 
     def _keep(self, sites: Sequence[Site], tensor: Tensor) -> None:
-        with torch.no_grad(), _internals.without_function_modes():
+        with torch.no_grad(), _torch_internals.without_function_modes():
             for site in sites if self._is_on and tensor is not None else ():
                 self._trace.add(site, tensor.to_local() if hasattr(tensor, "to_local") else tensor)
 
