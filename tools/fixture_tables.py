@@ -2,7 +2,6 @@
 
 # ruff: noqa: E501
 
-import inspect
 from collections.abc import Iterable, Sequence
 
 from combinations import NamedDistribution, NamedObject
@@ -34,7 +33,7 @@ the framework starts: afterwards it raises `RuntimeError` if there are fewer.
 
 ## Any size or mesh
 
-`topology(processes=1, devices=None, *, device_type="cpu", mesh=None, name=None)` makes a strategy
+`topology(processes=1, devices=None, *, device_type="cpu", mesh=None, nodes=1, name=None)` makes a strategy
 fixture with a replica on each device of each process. On PyTorch each replica is a rank.
 
 ```python
@@ -60,6 +59,7 @@ def test_a_topology_is_optional_in_the_signature():
 | `devices` | those of one process, at most 1,024. By default 1, or what `mesh` needs |
 | `device_type` | `"cpu"`, `"gpu"` or `"tpu"`. TensorFlow runs a TPU only through the `tpu_strategy` fixtures |
 | `mesh` | the size of each axis by name, over all processes: `{{"data": 2, "model": 4}}`. The last varies fastest. `strategy.mesh` is then a [JAX `Mesh`](jax.md#meshes) or a PyTorch `DeviceMesh`. NumPy and TensorFlow skip |
+| `nodes` | how many [machines](races.md#nodes) the processes seem to be on |
 | `name` | its label. By default, such as `Topology2x4CPU_data2_model4` |
 
 Fixtures with the same processes and devices share warm workers, whatever their meshes and names.
@@ -123,7 +123,7 @@ def describe_strategy(fixture: NamedDistribution) -> list[str]:
 
 
 def describe_optimizer(fixture: NamedObject) -> list[str]:
-    spec = inspect.getclosurevars(fixture._obj).nonlocals["spec"]
+    spec = fixture._obj.args[0]
     return [spec.family, ", ".join(f"{name} {value:g}" for name, value in spec.settings.items())]
 
 

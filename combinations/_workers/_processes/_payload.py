@@ -178,6 +178,11 @@ def _load(source: ModuleSource, name: str) -> None:
     importing = source.file
     try:
         loader.exec_module(module)
+    except SystemExit:
+        raise RuntimeError(
+            f"A worker imported {source.file}, which then exited. Put the code that runs the tests "
+            'under `if __name__ == "__main__":`.'
+        ) from None
     finally:
         importing = None
     parent, _, child = name.rpartition(".")

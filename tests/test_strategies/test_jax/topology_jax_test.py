@@ -73,7 +73,8 @@ class Case(absltest.TestCase):
     def test(self, strategy):
         self.assertEqual(strategy.num_replicas_in_sync, strategy.mesh.size)
 
-absltest.main()
+if __name__ == "__main__":
+    absltest.main()
 """
 
 
