@@ -6,7 +6,7 @@ import numbers
 import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from combinations._compare import _readers
 from combinations._run import _stacks
@@ -23,7 +23,7 @@ Ranks = Join | Literal["merge", "distinct"] | Mapping[str, Join]
 _Test = TypeVar("_Test")
 
 
-def compare_with(**reference: Any) -> Callable[[_Test], _Test]:
+def compare_with(**reference: object) -> Callable[[_Test], _Test]:
     """Returns a decorator that compares what each case records with what its reference records.
 
         @generate(combine(strategy=[topology(2), topology(3)], lr=[0.1, 0.5]))
@@ -51,7 +51,7 @@ def compare_with(**reference: Any) -> Callable[[_Test], _Test]:
 
 def record(
     name: str,
-    value: Any,
+    value: object,
     *,
     ranks: Ranks = "same",
     rtol: float | None = None,
@@ -124,7 +124,7 @@ def _tolerance(argument: str, value: object) -> float | None:
 
 
 def read(
-    value: Any, convert: Callable[[list[Any]], Sequence[Any]] | None = None
+    value: object, convert: Callable[[list[object]], Sequence[object]] | None = None
 ) -> "Leaf | Branch":
     """Returns a nested value of any frameworks as a tree of NumPy arrays.
 

@@ -39,7 +39,7 @@ def attach(test: _Test, comparison: "Comparison") -> _Test:
     return _watching.decorate(test, comparison, "compare_with")
 
 
-def _body_under_mark(test: Any) -> Any:
+def _body_under_mark(test: object) -> Any:
     """Returns what all cases of a test share, if `mark` is decorating just one of them."""
     if hasattr(test, _case.GENERATED) or hasattr(test, _case.CASE):
         return None
@@ -54,7 +54,7 @@ def _body_under_mark(test: Any) -> Any:
 class Comparison(_case.Watcher):
     """Compares each case of a test with the run that has the values `reference`."""
 
-    def __init__(self, reference: Mapping[str, Any]) -> None:
+    def __init__(self, reference: Mapping[str, object]) -> None:
         self.reference = {key: _ids.value_of(value) for key, value in reference.items()}
         self.of_references = _MarkedReferences(self)
 
@@ -137,7 +137,7 @@ class _MarkedReferences(_case.Watcher):
     def around_body(self, run: CaseRun) -> contextlib.AbstractContextManager[Any]:
         return self._for(run).around_body(run)
 
-    def after(self, run: CaseRun, recorded: Sequence[Any]) -> None:
+    def after(self, run: CaseRun, recorded: Sequence[object]) -> None:
         self._for(run).after(run, recorded)
 
 
@@ -146,7 +146,7 @@ def _recording(run: CaseRun) -> Recording:
         own = _task.current()  # Under a launcher, the main process may be on another machine.
         folder = own.folder if own and not own.is_launched else None
 
-        def convert(values: list[Any]) -> Any:
+        def convert(values: list[object]) -> Any:
             return _registry.load(run.backend_name).evaluate(values) if run.backend_name else values
 
         run.recorded = Recording(folder, convert)
@@ -154,7 +154,7 @@ def _recording(run: CaseRun) -> Recording:
     return recording
 
 
-def _checked(key: str, value: Any, own: Mapping[str, Any], execute: Execute) -> Any:
+def _checked(key: str, value: object, own: Mapping[str, object], execute: Execute) -> Any:
     """Returns the reference's value of a key. As in `combine`, a list of one is its item."""
     if key in own and type(value) is not list:
         return value
@@ -181,7 +181,7 @@ def _checked(key: str, value: Any, own: Mapping[str, Any], execute: Execute) -> 
     return value[0]
 
 
-def _is_same(first: Any, second: Any) -> bool:
+def _is_same(first: object, second: object) -> bool:
     if first is second:
         return True
     try:

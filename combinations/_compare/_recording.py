@@ -82,7 +82,9 @@ class Recording:
         seeded_fixtures: Undoes what the case's pytest fixtures did to the random generators.
     """
 
-    def __init__(self, folder: str | None, convert: Callable[[list[Any]], Sequence[Any]]) -> None:
+    def __init__(
+        self, folder: str | None, convert: Callable[[list[object]], Sequence[object]]
+    ) -> None:
         self.entries: list[Entry] = []
         self.store = _storage.Store(folder)
         self.checks: list[Callable[[Sequence[Recording]], None]] = []
@@ -168,7 +170,7 @@ class Recording:
 
 
 def _leaves(
-    name: str, value: Any, convert: Callable[[list[Any]], Sequence[Any]]
+    name: str, value: object, convert: Callable[[list[object]], Sequence[object]]
 ) -> dict[str, Leaf]:
     leaves = {}
     for path, leaf in _walk.flatten(_walk.walk(value, convert)):
@@ -181,7 +183,7 @@ def _leaves(
     return leaves
 
 
-def _plain(item: Any, where: str) -> Any:
+def _plain(item: object, where: str) -> Any:
     """Returns an object as something that is equal to its like from another run or process."""
     if item is None or isinstance(item, bytes | numbers.Number):
         return item

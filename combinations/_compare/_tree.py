@@ -61,11 +61,11 @@ class Reader:
 
     adds_noise = False
 
-    def is_array(self, value: Any) -> bool:
+    def is_array(self, value: object) -> bool:
         """Returns whether `value` is one for `leaves`."""
         return False
 
-    def leaves(self, values: Sequence[Any]) -> Sequence[Leaf]:
+    def leaves(self, values: Sequence[object]) -> Sequence[Leaf]:
         """Returns a leaf for each of `values`. They come together, so that a graph runs once."""
         raise NotImplementedError
 

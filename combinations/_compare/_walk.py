@@ -95,7 +95,7 @@ def _open(value: Any, pending: dict[Reader | None, list[_Pending]], depth: int) 
     return set_aside(None)
 
 
-def _key_step(key: Any) -> str:
+def _key_step(key: object) -> str:
     return f"[{key.item() if isinstance(key, np.generic) else key!r}]"
 
 
@@ -138,7 +138,7 @@ def _normalized(leaf: Leaf) -> Leaf:
     return dataclasses.replace(leaf, arrays=tuple(map(_in_numpy_dtype, arrays)), dtype=dtype)
 
 
-def _as_array(value: Any) -> Any:
+def _as_array(value: object) -> Any:
     # NumPy's own kinds of text drop trailing zero bytes.
     array = np.asarray(value, object if isinstance(value, str | bytes) else None)
     if array.dtype.kind not in "OSU":
