@@ -21,6 +21,7 @@ class _Run(absltest.TestCase):
         with user_runs.temporary_folder() as folder:
             (folder / user_runs.FILE).write_text(source)
             env["COMBINATIONS_REPORT"] = "report.json"
+            env["CI"] = ""  # Or PyTorch's `run_tests` wants a package for its XML.
             cls.output = user_runs.python([*args, user_runs.FILE], folder, env, 400).output
             report = pathlib.Path(folder, "report.json")
             assert report.exists(), cls.output
