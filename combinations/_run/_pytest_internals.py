@@ -266,6 +266,10 @@ def is_built_in(fixture: FixtureDef) -> bool:
     return str(fixture.func.__module__).startswith("_pytest.") and not is_xunit(fixture)
 
 
+def is_set_up(fixture: FixtureDef) -> bool:
+    return fixture.cached_result is not None
+
+
 def value_of(fixture: FixtureDef) -> object:
     assert fixture.cached_result is not None
     return fixture.cached_result[0]

@@ -2,6 +2,9 @@
 
 Python's audit events show each attempt before it is made. The process then asks the main process
 for a claim on the path, which it keeps until the fixture has been torn down.
+
+The main process leaves out most of a worker case's fixtures. One of those might have kept a later
+one from the user's files, as by changing the folder. So that later one may change only new files.
 """
 
 import contextlib
@@ -18,8 +21,10 @@ from typing import Any, Literal, NamedTuple
 
 import pytest
 
+from combinations._matrix import _words
 from combinations._run import _fixture_marks, _pytest_internals
 from combinations._run._pytest_internals import FixtureDef
+from combinations._runners._fixtures import _once
 from combinations._workers._processes import _parent
 from combinations._workers._processes._process import Asker, Process
 
@@ -27,7 +32,7 @@ __tracebackhide__ = True
 
 # To "publish" is to rename a file to a new name, as a cache does. To "replace" is to rename it
 # over one with other contents.
-_Action = Literal["write", "move", "remove", "publish", "replace"]
+_Action = Literal["make", "write", "move", "remove", "publish", "replace"]
 
 _CACHES = {"__pycache__", ".pytest_cache"}
 _LOCK_NAME = re.compile(r"(^|[._-])(lock|lck|lockfile)$", re.IGNORECASE)
@@ -133,7 +138,7 @@ class _Watched(threading.local):
 
 
 _watched = _Watched()
-_EVENTS = {"open", "os.rename", "os.remove", "os.truncate", "shutil.rmtree"}
+_EVENTS = {"open", "os.mkdir", "os.rename", "os.remove", "os.truncate", "shutil.rmtree"}
 
 
 def _audit(event: str, args: tuple[object, ...]) -> None:
@@ -160,6 +165,8 @@ def _changes(event: str, args: tuple[Any, ...]) -> Iterator[tuple[_Action, Any]]
         case "open", (path, _, flags) if flags & os.O_ACCMODE and not flags & os.O_EXCL:
             if flags & os.O_TRUNC or not flags & (os.O_CREAT | os.O_APPEND):
                 yield "write", path
+        case "os.mkdir", (path, _, -1):
+            yield "make", path
         case "os.truncate", (path, _):
             yield "write", path
         case "os.remove" | "shutil.rmtree", (path, -1 | None) | (path,):
@@ -187,34 +194,49 @@ class FileGuard:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_fixture_setup(self, fixturedef: FixtureDef) -> Generator[None, object, object]:
-        is_meant = _fixture_marks.place_of(fixturedef.func) or _pytest_internals.is_xunit(
-            fixturedef
-        )
-        if is_meant or _pytest_internals.is_built_in(fixturedef):
+        left_out = _once.left_out_before(fixturedef)
+        if _pytest_internals.is_built_in(fixturedef) or (_is_meant(fixturedef) and not left_out):
             with _watching(None):
                 return (yield)
         _install()
-        on_event = functools.partial(self._check, fixturedef)
+        on_event = functools.partial(self._check, fixturedef, left_out, set())
         try:
             with _watching(on_event):
                 return (yield)
         finally:
             _pytest_internals.wrap_finalizers(fixturedef, _watching(on_event))
 
-    def _check(self, fixture: FixtureDef, event: str, args: tuple[object, ...]) -> None:
+    def _check(
+        self,
+        fixture: FixtureDef,
+        left_out: Sequence[str],
+        made: set[pathlib.Path],
+        event: str,
+        args: tuple[object, ...],
+    ) -> None:
         for action, given in _changes(event, args) if os.getpid() == self._process else ():
             if isinstance(given, int) or not self._is_users(path := _resolved(given)):
                 continue
             attempt = _Attempt(action, path, path.exists())
-            claimed = self._claimed.setdefault(fixture, set())
-            if attempt not in claimed and (other := _claim(_name_of(fixture), attempt)):
-                pytest.fail(
-                    f"The fixture {fixture.argname!r} was about to change {path}, which a "
-                    f"fixture has changed in {other}. Doing that twice can destroy the file, so "
-                    "this rank has not. Mark the fixture with @combinations.once, or with "
-                    "@combinations.per_worker if each rank is meant to."
-                )
-            claimed.add(attempt)
+            if not attempt.exists:
+                made.add(path)
+            if action == "make":
+                continue
+            if left_out and made.isdisjoint([path, *path.parents]):
+                pytest.fail(_without_its_sandbox(fixture, path, left_out))
+            if not _is_meant(fixture):
+                self._claim(fixture, attempt)
+
+    def _claim(self, fixture: FixtureDef, attempt: _Attempt) -> None:
+        claimed = self._claimed.setdefault(fixture, set())
+        if attempt not in claimed and (other := _holder(_name_of(fixture), attempt)):
+            pytest.fail(
+                f"The fixture {fixture.argname!r} was about to change {attempt.path}, which a "
+                f"fixture has changed in {other}. Doing that twice can destroy the file, so "
+                "this rank has not. Mark the fixture with @combinations.once, or with "
+                "@combinations.per_worker if each rank is meant to."
+            )
+        claimed.add(attempt)
 
     def _is_users(self, path: pathlib.Path) -> bool:
         def is_in(folders: Sequence[str]) -> bool:
@@ -245,7 +267,22 @@ def _name_of(fixture: FixtureDef) -> str:
     return f"{fixture.func.__module__}.{fixture.argname}"
 
 
-def _claim(fixture: str, attempt: _Attempt) -> str:
+def _is_meant(fixture: FixtureDef) -> bool:
+    return bool(_fixture_marks.place_of(fixture.func)) or _pytest_internals.is_xunit(fixture)
+
+
+def _without_its_sandbox(fixture: FixtureDef, path: pathlib.Path, left_out: Sequence[str]) -> str:
+    names = _words.listed(list(map(repr, left_out)))
+    return (
+        f"The fixture {fixture.argname!r} was about to change {path}, and has not. It runs in the "
+        f"main process, without {names}, which the test sets up first and which may be meant to "
+        f"keep it from that file. If so, have it ask for {names}. If not, have the test ask for "
+        "it first."
+    )
+
+
+def _holder(fixture: str, attempt: _Attempt) -> str:
+    """Claims a path. Returns "", or who has it already."""
     if _parent.is_connected():
         return str(_parent.ask(FileClaims, "claim", fixture, attempt).get())
     return FileClaims().grant(None, fixture, attempt)

@@ -22,6 +22,8 @@ __tracebackhide__ = True
 FOLDERS = {"tmp_path", "tmpdir"}
 
 _serials = itertools.count()
+# In the main process: the item that is in `set_up`.
+_filling: list[pytest.Function] = []
 # In the main process: a number for each set-up of a wide fixture that has been sent.
 _serial_of: dict[FixtureDef, int] = {}
 # In a rank: the values of those, and the fixtures that gave them.
@@ -91,7 +93,44 @@ def is_tmp_path(fixture: FixtureDef) -> bool:
 
 
 def set_up(item: pytest.Function, run: CaseRun, name: str) -> None:
-    """Sets up the fixtures of this name that are marked `@once`, with what they need."""
+    """Sets up the fixtures of this name that run in the main process, with what they need."""
+    fixture = FixtureId(name).of(item)
+    _filling.append(item)
+    try:
+        if fixture and _pytest_internals.is_xunit(fixture) and fixture.scope != "function":
+            # `setUpClass` and `setUpModule` run here too, as they do under unittest.
+            if not name.startswith("_unittest_") or _has_own_class_fixture(item.cls):
+                _set_up_implied(item, run, name)
+            _pytest_internals.fill_fixture(item, name)
+        elif fixture:
+            _set_up_marked(item, run, name)
+    finally:
+        _filling.pop()
+
+
+def _has_own_class_fixture(owner: type | None) -> bool:
+    homes = (getattr(owner, name).__module__ for name in ("setUpClass", "tearDownClass"))
+    return not all(each.startswith(("unittest.", "absl.", "strategies.")) for each in homes)
+
+
+def left_out_before(fixture: FixtureDef) -> list[str]:
+    """During `set_up`: names the fixtures that one process would have set up before this one."""
+    for item in _filling[-1:]:
+        order = list(_walk(item, map(FixtureId, item.fixturenames), lambda _: False).values())
+        earlier = order[: order.index(fixture)] if fixture in order else []
+        return [each.argname for each in earlier if _may_be_sandbox(each)]
+    return []
+
+
+def _may_be_sandbox(fixture: FixtureDef) -> bool:
+    """Of pytest's own fixtures, only `pytester` changes anything by being set up."""
+    is_inert = hasattr(fixture.func, _fixture_marks.KEY_FIXTURE) or (
+        _pytest_internals.is_built_in(fixture) and fixture.argname != "pytester"
+    )
+    return not (is_inert or _pytest_internals.is_set_up(fixture))
+
+
+def _set_up_marked(item: pytest.Function, run: CaseRun, name: str) -> None:
     for which, fixture in _of_main_process(item).items():
         if which.name == name:
             if lacking := _needs_of_ranks(item, run, which):
@@ -101,11 +140,11 @@ def set_up(item: pytest.Function, run: CaseRun, name: str) -> None:
                     f"needs {lacking!r} to another fixture."
                 )
             if is_marked(fixture):
-                set_up_implied(item, run, name)
+                _set_up_implied(item, run, name)
             _pytest_internals.set_up_definition(item, fixture)
 
 
-def set_up_implied(item: pytest.Function, run: CaseRun, name: str) -> None:
+def _set_up_implied(item: pytest.Function, run: CaseRun, name: str) -> None:
     """Sets up the autouse and `usefixtures` fixtures that pytest puts before another.
 
     It needs them without saying so: one may keep it from the user's files, by changing the folder.

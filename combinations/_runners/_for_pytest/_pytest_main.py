@@ -46,7 +46,9 @@ class MainProcess(_pytest_stages.Stages):
                 with _stages.advising(run):
                     _pytest_internals.fill_fixture(item, name)
             elif run.placement or not _launcher.is_follower():
-                _fill_for_workers(item, run, name)
+                from combinations._runners._fixtures import _once  # It imports the workers.
+
+                _once.set_up(item, run, name)
 
     def _is_for_workers(self, run: CaseRun) -> bool:
         if run.case.test.plain and not run.orders.is_isolated:
@@ -158,24 +160,6 @@ class MainProcess(_pytest_stages.Stages):
 def _has_pool() -> bool:
     """Runs in one process never import it."""
     return "combinations._workers._cases._pool" in sys.modules
-
-
-def _fill_for_workers(item: pytest.Function, run: CaseRun, name: str) -> None:
-    """`setUpClass` and `setUpModule` run here too, as they do under unittest."""
-    from combinations._runners._fixtures import _once
-
-    fixtures = _pytest_internals.definitions(item, name)
-    if fixtures and _pytest_internals.is_xunit(fixtures[-1]) and fixtures[-1].scope != "function":
-        if not name.startswith("_unittest_") or _has_own_class_fixture(item.cls):
-            _once.set_up_implied(item, run, name)
-        _pytest_internals.fill_fixture(item, name)
-    elif fixtures:
-        _once.set_up(item, run, name)
-
-
-def _has_own_class_fixture(owner: type | None) -> bool:
-    homes = (getattr(owner, name).__module__ for name in ("setUpClass", "tearDownClass"))
-    return not all(each.startswith(("unittest.", "absl.", "strategies.")) for each in homes)
 
 
 def _leave_scopes(item: pytest.Item, leave: Callable[[], None]) -> None:

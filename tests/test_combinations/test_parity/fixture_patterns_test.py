@@ -315,6 +315,49 @@ def test_no_file_was_lost():
         self.assertIn(f"PASSED {user_runs.FILE}::test_no_file_was_lost", report.output)
         self.assertNotIn("about to change", report.output)
 
+    def test_the_main_process_changes_no_file_that_a_sandbox_would_have_hidden(self):
+        source = """
+@pytest.fixture
+def sandbox(tmp_path, monkeypatch): monkeypatch.chdir(tmp_path)
+@pytest.fixture
+def cleared(): shutil.rmtree("data", ignore_errors=True)
+
+@pytest.fixture
+@combinations.once
+def overwrites(): pathlib.Path("settings.ini").write_text("test")
+@pytest.fixture
+@combinations.once
+def clears_afterwards():
+    os.makedirs("data", exist_ok=True); yield; shutil.rmtree("data")
+@pytest.fixture
+@combinations.once
+def needs_one_that_clears(cleared): pass
+@pytest.fixture
+@combinations.once
+def makes_its_own():
+    os.mkdir("new"); open("new/a", "w").close(); open("new/a", "w").close()
+    yield
+    shutil.rmtree("new")
+@pytest.fixture
+@combinations.once
+def asks_for_it(sandbox): shutil.rmtree("data", ignore_errors=True)
+@pytest.fixture
+def nested(sandbox, overwrites): pass
+"""
+        stopped = ["overwrites", "clears_afterwards", "needs_one_that_clears"]
+        for name in [*stopped, "makes_its_own", "asks_for_it"]:
+            source += f"@three\ndef test_{name}(sandbox, {name}): pass\n"
+        source += "@three\ndef test_nested(nested): pass\n"
+        report = runs.run(IMPORTS + source + CHECK_FILES, "pytest", ["-rp"], FILES)
+        self.assertIn(f"PASSED {user_runs.FILE}::test_no_file_was_lost", report.output)
+        for (name, workers), case in report.cases.items():
+            with self.subTest(name, workers=workers):
+                if str(workers) == "3" and name.removeprefix("test_") in [*stopped, "nested"]:
+                    self.assertRegex(case.text, "about to change .* have it ask for 'sandbox'")
+                    self.assertEqual(case.outcome, "error")
+                else:
+                    self.assertEqual(case.outcome, "passed", case.text)
+
     def test_per_worker_says_that_it_is_meant(self):
         source = """
 @pytest.fixture
