@@ -13,7 +13,8 @@ from combinations._run import _pytest_internals
 from combinations._run._case import Case, CaseRun
 from combinations._run._outcome import Outcome
 from combinations._runners import _early_start, _sent_case
-from combinations._runners._fixtures import _file_guard, _in_main, _in_ranks, _once
+from combinations._runners._files._guard import Folders
+from combinations._runners._fixtures import _guarding, _in_main, _in_ranks, _once
 from combinations._runners._for_pytest import (
     _other_plugins,
     _pytest_items,
@@ -85,7 +86,7 @@ def _host_of(config: pytest.Config) -> _PytestHost:
         config.stash[_HOST] = _PytestHost(config)
         config.stash[_pytest_items.LEAVE_SCOPES] = config.stash[_HOST].leave_everywhere
         config.pluginmanager.register(config.stash[_HOST].main_fixtures)
-        config.pluginmanager.register(_file_guard.FileGuard(config.rootpath, temporary))
+        config.pluginmanager.register(_guarding.FileGuards(Folders(config.rootpath, temporary)))
     return config.stash[_HOST]
 
 

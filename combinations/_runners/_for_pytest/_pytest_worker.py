@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import pytest
 
 from combinations._adapters import _task
-from combinations._run import _pytest_internals, _shared_folders, _turns
+from combinations._run import _pytest_internals, _turns
 from combinations._run._case import CaseRun
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
-from combinations._runners._fixtures import _file_guard, _in_ranks, _once
+from combinations._runners._files import _set_ups
+from combinations._runners._files._guard import Folders
+from combinations._runners._fixtures import _guarding, _in_ranks, _once
 from combinations._runners._for_pytest import _pytest_items, _pytest_stages
 from combinations._runners._for_unittest import _unittest_worker
 from combinations._runners._sent_case import SentCase, SentValue
@@ -118,9 +120,8 @@ class _WorkerPlugin(_pytest_stages.Stages):
         config.workeroutput = {}
         self.fixtures = _in_ranks.RankFixtures()
         config.pluginmanager.register(self.fixtures)
-        config.pluginmanager.register(
-            _file_guard.FileGuard(config.rootpath, lambda: [above, _shared_folders.path()])
-        )
+        folders = Folders(config.rootpath, lambda: [above, *_set_ups.temporary()])
+        config.pluginmanager.register(_guarding.FileGuards(folders))
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)

@@ -8,6 +8,7 @@ from combinations._run._case import CaseRun
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
 from combinations._runners import _variants
+from combinations._runners._files import _guard, _set_ups
 from combinations._runners._for_unittest import _unittest_host
 from combinations._runners._sent_case import SentCase
 from combinations._workers._cases import _member
@@ -22,7 +23,8 @@ def set_up_scopes(module: types.ModuleType, owner: type) -> Reply:
     _member.use_own_temp_folder()
     _member.guard_debugger()
     _member.note_wider_scope()
-    return _member.reply_to(_scopes.enter, module, owner)
+    with _guard.watching(_set_ups.of_wider_scope()):
+        return _member.reply_to(_scopes.enter, module, owner)
 
 
 def leave_scopes(depth: int) -> Reply:

@@ -89,10 +89,23 @@ def _run(test_case: unittest.TestCase, proceed: _Method, result: object) -> obje
             _pytest_internals.forget_postponed_tear_down(result)
         try:
             with _replacing(test_case, _replacements(run, method)):
-                return proceed(result)
+                return _guarded(run, proceed, result) if run.member else proceed(result)
         except KeyboardInterrupt:  # It skips the cleanups.
             _stages.leave(run)
             raise
+
+
+def _guarded(run: CaseRun, proceed: _Method, result: object) -> object:
+    """In a worker, runs a TestCase with a guard on all but its body, which knows about ranks."""
+    from combinations._runners._files import _guard, _set_ups  # They import the workers.
+
+    guard, name = _set_ups.of_test(run.name), _unittest_internals.method_name(run.instance)
+    body = _guard.watching(None)(getattr(run.instance, name))
+    try:
+        with _guard.watching(guard), _replacing(run.instance, {name: body}):
+            return proceed(result)
+    finally:
+        guard.release()
 
 
 def _check_class_patch(run: CaseRun, method: Any) -> None:

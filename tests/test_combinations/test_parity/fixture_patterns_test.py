@@ -358,6 +358,59 @@ def nested(sandbox, overwrites): pass
                 else:
                     self.assertEqual(case.outcome, "passed", case.text)
 
+    @parameterized.parameters("pytest", "absltest")
+    def test_a_set_up_method_destroys_no_file(self, runner):
+        source = """
+from absl.testing import absltest
+
+def swap(add_cleanup):
+    shutil.copy("settings.ini", "settings.bak")
+    pathlib.Path("settings.ini").write_text("test")
+    add_cleanup(shutil.move, "settings.bak", "settings.ini")
+
+class EachTest(absltest.TestCase):
+    def setUp(self): swap(self.addCleanup)
+    @three
+    def test_each(self): pass
+
+class EachWholeTest(absltest.TestCase):
+    @classmethod
+    def setUpClass(cls): swap(cls.addClassCleanup)
+    @three
+    def test_whole(self): pass
+
+class MendedTest(absltest.TestCase):
+    def setUp(self):
+        self.create_tempfile().write_text("own")
+        if process_index() == 0: swap(self.addCleanup)
+    @three
+    def test_mended(self): pathlib.Path("of_body").write_text("each rank")
+
+class MeantTest(absltest.TestCase):
+    @classmethod
+    @combinations.per_worker
+    def setUpClass(cls): pathlib.Path("ready").write_text("yes")
+    @combinations.per_worker
+    def setUp(self): pathlib.Path("ready").write_text("yes")
+    @three
+    def test_meant(self): pass
+
+class ZLastTest(absltest.TestCase):
+    @generate(combine(num_workers=1))
+    def test_kept(self): assert pathlib.Path("settings.ini").read_text() == "mine"
+
+if __name__ == "__main__":
+    absltest.main()
+"""
+        report = runs.run(IMPORTS + source, runner, files=FILES)
+        fixes = {("test_each", 3): "process_index", ("test_whole", 3): "in_main_process"}
+        self.assertLen(report.cases, 9)
+        for key, case in report.cases.items():
+            with self.subTest(str(key)):
+                self.assertEqual(case.outcome == "passed", key not in fixes, case.text)
+                if key in fixes:
+                    self.assertRegex(case.text, f"about to change .*settings.*{fixes[key]}")
+
     def test_per_worker_says_that_it_is_meant(self):
         source = """
 @pytest.fixture
