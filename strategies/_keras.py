@@ -1,6 +1,7 @@
 """Keras 3, which runs on any of the frameworks and chooses one when it is first imported."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import numbers
@@ -11,6 +12,9 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 
 from combinations.backend import Frontend, OptimizerSpec, UnsupportedError
+from strategies import _keras_internals
+from strategies._backends import _settings
+from strategies._backends._settings import Setting
 
 _BACKENDS = ("jax", "numpy", "tensorflow", "torch")
 _OPTIMIZER_NAMES = {"sgd": "SGD", "rmsprop": "RMSprop"}
@@ -20,6 +24,28 @@ def _loaded() -> types.ModuleType | None:
     keras = sys.modules.get("keras")
     is_keras_3 = hasattr(keras, "ops") and hasattr(keras, "config")
     return keras if is_keras_3 else None
+
+
+def _global(name: str) -> Setting:
+    get, write = _keras_internals.get_global, _keras_internals.set_global
+    return Setting(functools.partial(get, name), functools.partial(write, name), travels=False)
+
+
+def _table() -> _settings.Table:
+    if (keras := _loaded()) is None:
+        return {}
+    config, policies, policy = keras.config, keras.dtype_policies, _global("dtype_policy")
+    names = ("floatx", "epsilon", "image_data_format")
+    return {
+        **{name: Setting(getattr(config, name), getattr(config, f"set_{name}")) for name in names},
+        "dtype policy": Setting(
+            lambda: policy.get() and policies.serialize(policy.get()),
+            lambda text: policy.set(text and policies.deserialize(text)),
+        ),
+        "distribution": Setting(
+            keras.distribution.distribution, keras.distribution.set_distribution, travels=False
+        ),
+    }
 
 
 class Keras(Frontend):
@@ -66,22 +92,23 @@ class Keras(Frontend):
         rate = {"learning_rate": args[0]} if args else {}
         return getattr(keras.optimizers, name)(**{**spec.settings, **rate, **kwargs})
 
+    def capture_state(self) -> _settings.Values:
+        return _settings.capture(_table())
+
+    def restore_state(self, state: Mapping[str, object]) -> None:
+        _settings.restore(_table(), state)
+
+    def around_case(self) -> contextlib.AbstractContextManager[object]:
+        return _settings.kept(_table())
+
     @contextlib.contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """`keras.utils.set_random_seed` would import TensorFlow, and cannot be undone."""
-        if _loaded() is None:
-            yield
-            return
-        state = importlib.import_module("keras.src.backend.common.global_state")
-        fresh = {"global_random_seed": seed, "global_seed_generator": None}
-        before = {name: state.get_global_attribute(name) for name in fresh}
-        try:
+        fresh = {"global_random_seed": seed, "global_seed_generator": None} if _loaded() else {}
+        with _settings.kept({name: _global(name) for name in fresh}):
             for name, value in fresh.items():
-                state.set_global_attribute(name, value)
+                _keras_internals.set_global(name, value)
             yield
-        finally:
-            for name, value in before.items():
-                state.set_global_attribute(name, value)
 
 
 FRONTEND = Keras()

@@ -48,6 +48,17 @@ class Frontend:
             kwargs: Of the call.
         """
 
+    def capture_state(self) -> Mapping[str, object]:
+        """Returns, as plain data, its settings that workers are to share."""
+        return {}
+
+    def restore_state(self, state: Mapping[str, object]) -> None:
+        """Takes on the `state` that the parent's `capture_state` gave. Runs before each case."""
+
+    def around_case(self) -> contextlib.AbstractContextManager[object]:
+        """Returns a context that undoes what a case with a strategy does to its settings."""
+        return contextlib.nullcontext()
+
     def seeded(self, seed: int) -> contextlib.AbstractContextManager[object]:
         """Returns a context that gives `seed` to its global generator, then restores that."""
         return contextlib.nullcontext()

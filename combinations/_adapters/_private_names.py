@@ -15,7 +15,7 @@ def _exists(name: str) -> bool:
         code = inspect.unwrap(found).__code__
     except (ImportError, AttributeError):
         return False
-    return word in (*code.co_varnames, *code.co_cellvars, *code.co_names)
+    return word in (*code.co_varnames, *code.co_cellvars, *code.co_names, *code.co_consts)
 
 
 def _expanded(pattern: str) -> list[str]:
@@ -35,7 +35,7 @@ def require_names(release: str, purpose: str, names: str) -> None:
         release: The library and its version.
         purpose: What needs the names.
         names: Separated by spaces, each as "module:attribute". Braces stand for each of their
-            items. "function(word)" is a variable or an attribute that a function's code names.
+            items. "function(word)" is a variable, attribute or key that a function's code names.
     """
     wanted = [name for pattern in names.split() for name in _expanded(pattern)]
     if missing := [name for name in wanted if not _exists(name)]:

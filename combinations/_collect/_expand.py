@@ -10,7 +10,7 @@ from typing import Any
 from combinations._collect import _decoration
 from combinations._collect._decoration import Decoration
 from combinations._matrix import _naming
-from combinations._run import _absl_internals, _reservation
+from combinations._run import _absl_internals, _reservation, _unittest_internals
 from combinations._run._body import Body, injected_mocks
 from combinations._run._case import CASE, CASE_PARAMETER, CASES, GENERATED, Case, NamedRow, Test
 from combinations._runners import _calling
@@ -106,6 +106,8 @@ def _replace(
 ) -> None:
     from absl.testing import parameterized
 
+    _absl_internals.check("classes")
+    _unittest_internals.check()
     if name in vars(owner):
         delattr(owner, name)
     inner = cases[0].inner

@@ -10,10 +10,23 @@ from typing import Any
 
 from absl import flags
 
+from combinations._adapters._private_names import require_names
+
 __tracebackhide__ = True
 
 # The attribute in which a case keeps the text of its arguments.
 ARGUMENTS_TEXT = "__x_params_repr__"
+
+
+_NEEDS = {
+    "classes": "absl.testing.parameterized:_update_class_dict_for_param_test_case"
+    "(__x_{use_name,params_repr}__)",
+    "workers": "absl.flags:FlagValues.__init__(__flags)",
+}
+
+
+def check(purpose: str) -> None:
+    require_names("This absl-py", purpose, _NEEDS[purpose])
 
 
 def is_case(function: object) -> bool:
@@ -52,5 +65,6 @@ def _rebuilt(function: Any, wrap: Callable[[Any], Any]) -> Any:
 
 def flags_by_name() -> dict[str, Any]:
     """Returns every flag. The public way, a lookup for each, is slow enough to show in a case."""
+    check("workers")
     by_name: dict[str, Any] = vars(flags.FLAGS)["__flags"]
     return by_name

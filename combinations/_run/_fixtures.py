@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from combinations import _options
+from combinations._adapters import _frontend
 from combinations._adapters._protocol import Backend, Devices, part_of
 from combinations._adapters._topology import Topology
 from combinations._matrix._values import NamedObject
@@ -37,6 +38,7 @@ def around_case(run: _case.CaseRun) -> Iterator[None]:
                 backend = run.backend()
                 simulated = _is_simulated(fixture, backend)
                 stack.enter_context(backend.around_case(topology, simulated))
+                stack.enter_context(_frontend.current().around_case())
         yield
 
 

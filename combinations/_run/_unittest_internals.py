@@ -4,6 +4,7 @@ import operator
 import unittest
 from typing import Any
 
+from combinations._adapters._private_names import require_names
 from combinations._run._outcome import SubTest
 
 # The attributes that unittest and absl keep on a TestCase for one run of it.
@@ -11,6 +12,18 @@ _RUNNER_STATE = frozenset([*vars(unittest.TestCase()), "_exit_stack", "setUp", "
 
 # `method_name` for what is known to be a TestCase. It is called for every case, and is quicker.
 name_of_test = operator.attrgetter("_testMethodName")
+
+
+_NAMES = """
+    unittest.case:{doModuleCleanups,_SubTest.__init__(_message)}
+    unittest:TestCase.__init__(_{testMethodName,cleanups})
+    unittest:TestCase.doClassCleanups(tearDown_exceptions)
+    unittest:TestCase.run(__unittest_{skip,skip_why,expecting_failure}__)
+"""
+
+
+def check() -> None:
+    require_names("This Python's unittest", "classes", _NAMES)
 
 
 def own_attributes(test: unittest.TestCase) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def capture(table: Table) -> Values:
     return {name: setting.get() for name, setting in table.items() if setting.travels}
 
 
-def restore(table: Table, values: Values) -> None:
+def restore(table: Table, values: Mapping[str, object]) -> None:
     """Writes only what differs, since some writes warn, import a module or empty a cache."""
     for name, setting in table.items():
         if name in values and setting.get() != values[name]:

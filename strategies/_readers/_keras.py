@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 from combinations.backend import arrays
+from strategies import _keras_internals
 
 
 class KerasReader(arrays.Reader):
@@ -23,7 +24,7 @@ class KerasReader(arrays.Reader):
     def watching(self, trace: arrays.Trace) -> Iterator[None]:
         """Notes the draws. From one seed, each backend draws other numbers."""
         keras = sys.modules["keras"]
-        functions = keras.src.backend.random
+        functions = _keras_internals.random_functions()
 
         def draw(function: Any, *args: object, **kwargs: object) -> object:
             fingerprint = keras.config.backend(), [getattr(x, "shape", x) for x in args[:1]]

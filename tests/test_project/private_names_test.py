@@ -53,6 +53,14 @@ class PrivateNamesTest(parameterized.TestCase):
         self.assertEqual(done.output.count("generated cases: _pytest._io:TerminalWriter."), 1)
 
     @parameterized.parameters(
+        ("unittest.case", "doModuleCleanups"),
+        ("absl.testing.parameterized", "_update_class_dict_for_param_test_case"),
+    )
+    def test_a_name_that_classes_need(self, module, name):
+        done = user_runs.run(ON_ONE_AND_TWO.format(module=module, name=name))
+        self.assertRegex(done.output, rf"lacks private names .*: {module}:{name}\b")
+
+    @parameterized.parameters(
         ("torch", "torch._C", "_dispatch_keyset_full_after"),
         ("jax", "jax._src.lib", "_jax.make_gloo_tcp_collectives"),
     )

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from combinations import _options
-from combinations._adapters import _registry
+from combinations._adapters import _frontend, _registry
 from combinations._adapters._protocol import Clusters, part_of
 from combinations._run import _absl_internals, _environment, _shared_folders
 from combinations._run._state import STATE
@@ -56,6 +56,7 @@ class ParentState(NamedTuple):
     startup_calls: list[str]
     shared_folder: str
     backend: BackendState | None
+    frontend: Mapping[str, object]
     # If false, the worker keeps its own warning filters and its framework's settings.
     has_settings: bool = True
 
@@ -110,6 +111,7 @@ class ParentState(NamedTuple):
         shared.update(self.shared.open())
         if self.has_settings:
             _apply_warning_filters(self.warning_filters)
+            _frontend.current().restore_state(self.frontend)
         if self.logs_through_absl and not _logs_through_absl():
             pkgutil.resolve_name("absl.logging:use_absl_handler")()
         if logging.root.level != self.log_level:
@@ -209,6 +211,7 @@ def capture(backend_name: str | None) -> ParentState:
         list(STATE.startup_calls),
         _shared_folders.path(),
         backend,
+        _frontend.current().capture_state(),
     )
 
 
