@@ -46,7 +46,7 @@ def render(reports: Sequence[Report]) -> str:
     if not report.complete:
         warnings.append("The run stopped early.")
     events, outside = _events_by_test(reports)
-    headline = _summary.headline_of(list(report.cases()))
+    headline = _summary.headline(list(report.cases()))
     if report.events:
         headline += f" {_summary.outside(_events(report.events))}"
     verdict, verdict_class = _verdict(report, is_partial)

@@ -4,64 +4,26 @@ import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from combinations._matrix import _labels, _words
-from combinations._report._record import (
-    BAD,
-    CaseRecord,
-    Event,
-    OutcomeName,
-    Report,
-    TestRecord,
-    counts,
-)
+from combinations._report._record import BAD, CaseRecord, Event, Report, TestRecord, counts
 
 _MAX_LISTED = 10
 _MAX_REASON = 300
 
 
-def headline(
-    outcomes: Sequence[OutcomeName],
-    backends: Iterable[str | None],
-    simulated: Sequence[OutcomeName],
-    own_references: int = 0,
-) -> str:
-    """Returns the first line.
-
-    Args:
-        outcomes: The outcome of each case.
-        backends: The backend of each case that ran.
-        simulated: The outcome of each case that ran on simulated devices.
-        own_references: How many cases were their own reference.
-    """
-    total = _words.counted(len(outcomes), "case")
-    line = f"{total}: {counts(outcomes)}." if outcomes else f"{total}."
-    if simulated:
-        line += f" Of these, on simulated devices: {counts(simulated)}."
-    if own_references == 1:
-        line += " 1 was its own reference."
-    elif own_references:
-        line += f" {own_references:,} were their own reference."
-    if names := sorted(set(filter(None, backends))):
+def headline(cases: Sequence[CaseRecord]) -> str:
+    ran, total = [case for case in cases if case.ran], _words.counted(len(cases), "case")
+    line = f"{total}: {counts(case.outcome for case in cases)}." if cases else f"{total}."
+    if simulated := counts(case.outcome for case in ran if case.simulated):
+        line += f" Of these, on simulated devices: {simulated}."
+    if count := sum(case.own_reference for case in ran):
+        line += f" {count:,} {'was its' if count == 1 else 'were their'} own reference."
+    if names := sorted({case.backend for case in ran if case.backend}):
         line += f" {'Backend' if len(names) == 1 else 'Backends'}: {', '.join(names)}."
     return line
 
 
-def headline_of(cases: Sequence[CaseRecord]) -> str:
-    ran = [case for case in cases if case.ran]
-    return headline(
-        [case.outcome for case in cases],
-        (case.backend for case in ran),
-        [case.outcome for case in ran if case.simulated],
-        sum(case.own_reference for case in ran),
-    )
-
-
 def outside(events: Iterable[Event]) -> str:
     return f"Outside these cases: {counts(event.outcome for event in events)}."
-
-
-def own_harnesses(reasons: Iterable[str]) -> Iterator[str]:
-    for reason, count in collections.Counter(filter(None, reasons)).most_common():
-        yield f"{count:,} ran on the framework's own harness, since {reason}."
 
 
 def _skip_reasons(report: Report) -> list[tuple[str, int]]:
@@ -80,16 +42,12 @@ def _skip_reasons(report: Report) -> list[tuple[str, int]]:
 def lines(report: Report, tail: str = "") -> list[str]:
     """Returns the summary. `tail` ends its first line, which is all that a clean run has."""
     cases = list(report.cases())
-    first = headline_of(cases)
+    first = headline(cases)
     if not report.complete:
         first += " The run stopped early."
-    details = [f"  {line}" for line in _details(report, cases)]
-    shown = map(_labels.printable, [f"combinations: {first}{tail}", *details])
-    return [*shown, *note_lines(report.notes)]
-
-
-def note_lines(notes: Iterable[str]) -> list[str]:
-    return [_labels.printable(f"  Note: {' '.join(note.split())}") for note in dict.fromkeys(notes)]
+    notes = (f"Note: {' '.join(note.split())}" for note in dict.fromkeys(report.notes))
+    details = [f"  {line}" for line in (*_details(report, cases), *notes)]
+    return list(map(_labels.printable, [f"combinations: {first}{tail}", *details]))
 
 
 def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
@@ -99,7 +57,9 @@ def _details(report: Report, cases: list[CaseRecord]) -> Iterator[str]:
         yield f"The runner counts each subTest and teardown apart: {counts(told)}."
     if report.events:
         yield outside(report.events)
-    yield from own_harnesses(case.own_harness for case in cases)
+    harnesses = collections.Counter(case.own_harness for case in cases if case.own_harness)
+    for reason, count in harnesses.most_common():
+        yield f"{count:,} ran on the framework's own harness, since {reason}."
     names = _short_names(report.tests)
     if any(case.outcome in BAD for case in cases):
         from combinations._report import _failures  # A green run never pays for it.

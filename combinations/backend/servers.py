@@ -14,8 +14,9 @@ from typing import Any
 
 from combinations._adapters import _task
 from combinations._adapters._task import PortTakenError
+from combinations._workers._processes._channel import Channel
 
-__all__ = ["LocalCluster", "PortTakenError", "dumps", "on_loopback", "wait_for_peers"]
+__all__ = ["Channel", "LocalCluster", "PortTakenError", "dumps", "on_loopback", "wait_for_peers"]
 
 _importing = threading.RLock()
 

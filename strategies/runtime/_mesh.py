@@ -88,7 +88,7 @@ class Mesh:
         try:
             with contextlib.suppress(OSError):
                 while True:
-                    message = pickle.loads(peer.channel.receive())
+                    message = pickle.loads(peer.channel.recv_bytes())
                     with self._changed:
                         peer.inbox.append(message)
                         self._changed.notify_all()
@@ -101,7 +101,7 @@ class Mesh:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         for peer in self._peers.values():
             with contextlib.suppress(OSError):  # A lost peer shows when it is waited for.
-                peer.channel.send(data)
+                peer.channel.send_bytes(data)
 
     def _counted(self, position: Position) -> Position:
         if position.run is not None:
@@ -173,12 +173,12 @@ class Mesh:
 
     def hang_up(self) -> None:
         for peer in self._peers.values():
-            peer.channel.hang_up()
+            peer.channel.close()
 
 
 class _MeshReader(WaitReader):
     def is_background(self, thread: ThreadState) -> bool:
-        return bool(thread.frame_of(Mesh._listen) and thread.frame_of(Channel.receive))
+        return bool(thread.frame_of(Mesh._listen) and thread.frame_of(Channel.recv_bytes))
 
     def wait_of(self, thread: ThreadState, threads: Sequence[ThreadState]) -> PeerWait | None:
         frame = thread.frame_of(Mesh._gather)
@@ -200,10 +200,10 @@ def _connect(task: Task, labels: list[str]) -> dict[int, Channel]:
         listener.settimeout(_channels.STARTUP_SECONDS)
         for rank in range(task.rank):
             channels[rank] = _channels.connect(paths[rank], _channels.STARTUP_SECONDS)
-            channels[rank].send(b"%d" % task.rank)
+            channels[rank].send_bytes(b"%d" % task.rank)
         while len(channels) < len(labels) - 1:
             channel = Channel(listener.accept()[0])
-            channels[int(channel.receive())] = channel
+            channels[int(channel.recv_bytes())] = channel
     return channels
 
 

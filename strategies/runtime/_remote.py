@@ -71,9 +71,9 @@ class RemoteTask:
         """Returns the result of a packed function and its arguments, or raises its exception."""
         try:
             channel = _take(self._idle) or _channels.connect(self.address)
-            channel.send(" ".join(iter(lambda: _take(self.unused), None)).encode())
-            channel.send(request)
-            reply = channel.receive()
+            channel.send_bytes(" ".join(iter(lambda: _take(self.unused), None)).encode())
+            channel.send_bytes(request)
+            reply = channel.recv_bytes()
         except OSError as error:
             raise UnavailableError(
                 f"Task {self.label} is unavailable: its process has ended ({error})."
@@ -116,8 +116,8 @@ def _answer(request: bytes) -> bytes:
 def _converse(channel: Channel) -> None:
     with contextlib.suppress(OSError), contextlib.closing(channel):
         while True:
-            _resources.free(channel.receive().decode().split())
-            channel.send(_answer(channel.receive()))
+            _resources.free(channel.recv_bytes().decode().split())
+            channel.send_bytes(_answer(channel.recv_bytes()))
 
 
 def _accept(listener: socket.socket) -> None:

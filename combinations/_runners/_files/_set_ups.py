@@ -16,7 +16,9 @@ def temporary() -> list[str]:
     own = _task.current()
     of_absl = flags.FLAGS["test_tmpdir"].value if "test_tmpdir" in flags.FLAGS else None
     of_bazel = (os.environ.get(name) for name in ("TEST_TMPDIR", "TEST_UNDECLARED_OUTPUTS_DIR"))
-    return [*filter(None, [own and own.folder, _shared_folders.path(), of_absl, *of_bazel])]
+    return [
+        *filter(None, [own.folder if own else None, _shared_folders.path(), of_absl, *of_bazel])
+    ]
 
 
 def _here() -> Folders:

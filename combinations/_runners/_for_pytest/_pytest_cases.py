@@ -38,10 +38,6 @@ def own_labels(item: pytest.Item, test: Labels) -> dict[str, str]:
     return {key: test.axes[key].label(params[key]) for key in keys}
 
 
-def class_names(item: pytest.Item) -> list[str]:
-    return [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-
-
 class _CasesOfMethod(pytest.Collector):
     """Lets the name of a generated method stand for its cases, as in `t.py::T::test_one`."""
 
@@ -160,7 +156,7 @@ class Cases:
             STATE.note(_unlisted.note(case))
         return {
             "file": self._file(item.getparent(pytest.Module).path),
-            "classes": class_names(item),
+            "classes": list(_pytest_items.classes_of(item)),
             "test": case.test.name,
             "name": item.name,
             "position": test.positions[item.stash[_CASE]],

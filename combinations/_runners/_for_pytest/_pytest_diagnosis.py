@@ -46,7 +46,7 @@ class Subjects:
             found = (
                 item
                 for item in self._items(path, [*classes, name])
-                if (item.name, _pytest_cases.class_names(item)) == (name, classes)
+                if (item.name, *_pytest_items.classes_of(item)) == (name, *classes)
                 and getattr(item.getparent(pytest.Module), "path", None) == path
             )
             item = next(found, None)

@@ -42,6 +42,10 @@ def case_of(item: pytest.Item | pytest.Collector) -> Case | None:
     return next((each for each in found if isinstance(each, Case)), None)
 
 
+def classes_of(item: pytest.Item) -> tuple[str, ...]:
+    return tuple(node.name for node in item.listchain() if isinstance(node, pytest.Class))
+
+
 def listed_cases(item: pytest.Function, case: Case) -> list[Case]:
     if item.cls and hasattr(getattr(item.cls, item.originalname), CASE):
         return _variants.listed_on(item.cls, case.test.name)

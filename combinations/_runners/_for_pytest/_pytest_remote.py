@@ -107,7 +107,7 @@ def _address(item: pytest.Function) -> _pytest_worker.ItemAddress:
         siblings = item.parent.stash.get(_pytest_items.COLLECTED, item.session.items)
         alike = [each.name for each in siblings if _pytest_items.case_of(each) is case]
         position = alike.index(item.name) if item.name in alike else 0
-    classes = _pytest_worker.classes_of(item)
+    classes = _pytest_items.classes_of(item)
     return _pytest_worker.ItemAddress(
         paths, item.module.__name__, classes, item.originalname, item.name, position
     )

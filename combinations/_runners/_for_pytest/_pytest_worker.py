@@ -200,7 +200,7 @@ class _WorkerPlugin(_pytest_stages.Stages):
         session.items = list(items)  # The main process has chosen among them.
         for item in items:
             if case := _pytest_items.case_of(item):
-                key = (path, classes_of(item), item.originalname, case.row.suffix)
+                key = (path, _pytest_items.classes_of(item), item.originalname, case.row.suffix)
                 self._items.setdefault(key, []).append(item)
         return node
 
@@ -212,10 +212,6 @@ class _WorkerPlugin(_pytest_stages.Stages):
         if not found:
             raise sent.missing()
         return found[0]
-
-
-def classes_of(item: pytest.Item) -> tuple[str, ...]:
-    return tuple(node.name for node in item.listchain() if isinstance(node, pytest.Class))
 
 
 _plugin: _WorkerPlugin

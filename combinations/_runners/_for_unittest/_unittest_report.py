@@ -7,19 +7,17 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from combinations._adapters import _launcher
 from combinations._matrix._labels import Labels
-from combinations._report import _record, _rerun, _summary
-from combinations._report._record import CaseRecord, Event, OutcomeName, Report, TestRecord
+from combinations._report import _record, _rerun
+from combinations._report._record import CaseRecord, Event, Report, TestRecord
 from combinations._run._case import Case
-from combinations._run._state import STATE
 from combinations._runners import _ending, _unlisted, _variants
 from combinations._runners._for_unittest._unittest_selection import LoadedTests
 
 
 @dataclasses.dataclass(slots=True)
 class CaseResult:
-    """What the runner was told of one case. Its values are labelled only if a report needs them."""
+    """What the runner was told of one case."""
 
     case: Case
     owner: type
@@ -28,7 +26,7 @@ class CaseResult:
     has_passed: bool = False
     events: tuple[Event, ...] = ()
     error: str | None = None
-    facts: Mapping[str, Any] | None = None
+    facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Results:
@@ -60,29 +58,11 @@ class Results:
         self, complete: bool, may_diagnose: bool, progress: Callable[[str], None]
     ) -> tuple[list[str], ValueError | None]:
         """Diagnoses, and writes the report. Returns the summary, and any error in writing."""
-        has_events = self._other_events or any(each.events for each in self.cases)
-        if complete and not (has_events or self._ending.path):
-            return self._lines_for_passes(), None
         report = self._report(complete)
         if may_diagnose:
             report = self._ending.diagnose(report, self._failing, self._subject, progress)
         tail, error = self._ending.write(report)
         return _ending.summary_lines(report, tail), error
-
-    def _lines_for_passes(self) -> list[str]:
-        notes = _summary.note_lines(STATE.take_notes())
-        if not (self.cases or notes) or _launcher.is_follower():
-            return []
-        facts = [each.facts for each in self.cases if each.facts]
-        passes: list[OutcomeName] = ["passed"]
-        line = _summary.headline(
-            passes * len(self.cases),
-            (each["backend"] for each in facts),
-            passes * sum(each["simulated"] for each in facts),
-            sum(each["own_reference"] for each in facts),
-        )
-        others = _summary.own_harnesses(each["own_harness"] for each in facts)
-        return [f"combinations: {line}", *(f"  {each}" for each in others), *notes]
 
     def _subject(self, test: TestRecord) -> AbstractContextManager[object]:
         from combinations._runners._for_unittest import _unittest_diagnosis  # Slow to import.
@@ -120,7 +100,7 @@ class Results:
         return TestRecord(file, f"{_name_of(owner)}.{name}", [], matrix_size=size)
 
     def _case_record(self, result: CaseResult) -> CaseRecord:
-        case, facts = result.case, result.facts or {}
+        case, facts = result.case, result.facts
         labels = self._tests.labels(result.owner)[case.test.name]
         outcome = _record.worst(result.events)
         command = None

@@ -75,7 +75,7 @@ class _RunOutcome(unittest.TestCase):
 
 
 class Listener:
-    """Applies `select` to one run, and records its cases. A passing case costs little."""
+    """Applies `select` to one run, and records its cases."""
 
     def __init__(self, result: unittest.TestResult) -> None:
         self._result = result
@@ -123,9 +123,7 @@ class Listener:
     def stop(self, run: CaseRun) -> None:
         ended = self._running.pop(id(run.instance))
         if ended.has_passed or ended.events:  # With neither, it was interrupted.
-            has_more = run.rerun_variables or run.compared or run.modules or run.own_reference
-            if run.backend_name or run.own_harness or has_more:
-                ended.facts = _ending.facts_of(run)
+            ended.facts = _ending.facts_of(run)
             ended.seconds = perf_counter() - ended.started
             self._results.cases.append(ended)
         if self._rank:

@@ -32,6 +32,9 @@ class Channel:
     """A blocking socket on which any thread sends, and one receives.
 
     `send_bytes` and `recv_bytes` are what `multiprocessing.connection` needs to check a key.
+
+    Args:
+        connection: The socket.
     """
 
     def __init__(self, connection: socket.socket) -> None:
@@ -40,9 +43,11 @@ class Channel:
         self._sending = threading.RLock()
 
     def send(self, message: object) -> None:
+        """Sends a `message` as a pickle."""
         self.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
     def send_bytes(self, data: bytes) -> None:
+        """Sends `data` as one message."""
         with self._sending:
             self.socket.sendall(LENGTH.pack(len(data)) + data)
 
@@ -51,12 +56,14 @@ class Channel:
         return pickle.loads(self.recv_bytes())
 
     def recv_bytes(self, limit: int | None = None) -> bytes:
+        """Returns the next message's bytes, unless there are more than `limit`."""
         (size,) = LENGTH.unpack(self.read(LENGTH.size))
         if limit is not None and size > limit:
             raise ConnectionError("it does not speak this protocol")
         return self.read(size)
 
     def read(self, size: int) -> bytes:
+        """Returns the next `size` bytes, whatever they belong to."""
         parts = []
         while size:
             parts.append(self.socket.recv(size, socket.MSG_WAITALL))
