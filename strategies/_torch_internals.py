@@ -387,7 +387,12 @@ class Harness:
     # An override of one of these expects real processes.
     _WITH_PROCESSES: ClassVar = {
         _PER_TEST: ("_start_processes", "_join_processes", "_check_return_codes", "join_or_run"),
-        _PER_CLASS: ("_spawn_processes", "_worker_run_main_wait", "_worker_loop"),
+        _PER_CLASS: (
+            "_spawn_processes",
+            "_worker_run_main_wait",
+            "_worker_loop",
+            "_cleanup_worker",  # Only recent releases have it.
+        ),
     }
 
     @classmethod
@@ -416,7 +421,7 @@ class Harness:
     def overridden_step(cls, owner: type) -> str | None:
         base = cls.base_of(owner)
         assert base is not None
-        names = cls._WITH_PROCESSES[base.__name__]
+        names = [name for name in cls._WITH_PROCESSES[base.__name__] if name in vars(base)]
         found = (n for n in names if inspect.getattr_static(owner, n) is not vars(base)[n])
         return next(found, None)
 
@@ -429,12 +434,20 @@ class Harness:
         names = ("skip_return_code_checks", "special_return_code_checks")
         return any(method in getattr(test, name, ()) for name in names)
 
-    @staticmethod
-    def rank_program(test: Any) -> Callable[[int], None]:
+    @classmethod
+    def _as_in_its_process(cls, function: Callable[..., None]) -> Callable[..., None]:
+        """Gives a rank's code the compiler's settings that recent releases of the harness do."""
+        wrapper = getattr(sys.modules[cls.MODULE], "_run_with_nested_graph_breaks", None)
+        return functools.partial(wrapper, function) if wrapper else function
+
+    @classmethod
+    def rank_program(cls, test: Any) -> Callable[[int], None]:
         """Returns what a MultiProcessTestCase's process runs, given its rank."""
         owner, name, file = type(test), test._current_test_name(), test.file_name
         is_fake = getattr(test, "fake_pg", False)
-        return lambda rank: owner._run(rank, name, file, _NoPipe(), fake_pg=is_fake)
+        return lambda rank: cls._as_in_its_process(owner._run)(
+            rank, name, file, _NoPipe(), fake_pg=is_fake
+        )
 
     @staticmethod
     def start_no_processes(owner: Any) -> None:
@@ -448,9 +461,9 @@ class Harness:
         owner.rank, owner.world_size = rank, count
         owner._init_pg(rank, count, file)
 
-    @staticmethod
-    def run_continuous_test(owner: Any, test_id: str) -> None:
-        owner._run_test_given_id(test_id)
+    @classmethod
+    def run_continuous_test(cls, owner: Any, test_id: str) -> None:
+        cls._as_in_its_process(owner._run_test_given_id)(test_id)
 
     @classmethod
     def leave_reporting_to_us(cls) -> None:

@@ -67,7 +67,7 @@ class CompatTest(parameterized.TestCase):
     def test_install_under_pytest(self):
         files = {**HELPERS, "conftest.py": CONFTEST}
         done = user_runs.run(compat_suites.WORKERS, "pytest", files=files)
-        self.assertIn("1 failed, 4 passed in", done.output)
+        self.assertRegex(done.output, r"1 failed, 4 passed(, \d+ warnings?)? in")
         self.assertIn("worker-0: AssertionError: 2 replicas got here", done.output)
 
     def test_test_util_main(self):

@@ -26,6 +26,8 @@ class Base(harness.MultiProcessTestCase):
 
 VERDICTS = f"""{_IMPORTS}
 from unittest import mock
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard
 from torch.testing._internal import common_fsdp
 from torch.testing._internal.distributed._tensor.common_dtensor import DTensorTestBase, with_comms
@@ -69,6 +71,10 @@ class PerTest(Base):
         with self.assertRaisesRegex(RuntimeError, "SequenceNumber"):
             total([1.0] * (self.rank + 1))
 
+    def test_passed_with_the_harnesss_settings_of_the_compiler(self):
+        is_on = getattr(torch._dynamo.config, "nested_graph_breaks", False)
+        self.assertEqual(is_on, hasattr(harness, "_run_with_nested_graph_breaks"))
+
     def test_passed_after_a_peer_has_exited(self):
         join(self)
         dist.barrier()
@@ -110,6 +116,17 @@ class Sharded(DTensorTestBase):
 class Fsdp(common_fsdp.FSDPTest):
     world_size = 2
 
+    @classmethod
+    def _run(cls, *args, **kwargs):
+        # The harness skips without an accelerator for each rank, though it runs well on gloo.
+        with mock.patch.object(torch.accelerator, "device_count", lambda: cls.world_size):
+            super()._run(*args, **kwargs)
+
+    def test_passed(self):
+        layer = fully_shard(torch.nn.Linear(3, 4), mesh=init_device_mesh("cpu", (2,)))
+        layer(torch.full((1, 3), float(self.rank))).sum().backward()
+        self.assertEqual(layer.weight.grad.to_local(), torch.full((2, 3), 0.5))
+
     @harness.skip_if_lt_x_gpu(8)
     def test_skipped(self):
         raise AssertionError
@@ -129,7 +146,7 @@ if hasattr(harness, "MultiProcContinuousTest"):
         world_size = 2
 
         @classmethod
-        def backend_str(cls):
+        def backend_str(cls, *device_type):
             return "gloo"
 
         def test_1_passed(self):

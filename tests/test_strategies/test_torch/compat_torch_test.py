@@ -55,7 +55,7 @@ class UnderPytestTest(_Run):
 
     def test_every_test_is_a_case_under_its_own_name(self):
         per_test = [name for name in self.cases if not name.startswith("Continuous")]
-        self.assertLen(per_test, 13)
+        self.assertLen(per_test, 15)
         self.assertIn("PerTest.test_passed_in_new_processes_value_2", per_test)
 
     def test_a_failure_is_that_of_its_rank_alone(self):
