@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from combinations.backend import require_names
 
@@ -42,7 +43,8 @@ _NEEDS = {
     "record": "jax._src.core:trace_ctx.is_top_level",
     "compare_with": """
         jax._src.cache_key:get jax._src.compiler:compile_or_get_cached
-        jax._src.callback:{emit_python_callback,_callback_op_sharding}
+        jax._src.callback:emit_python_callback({has_side_effect,sharding})
+        jax._src.callback:_callback_op_sharding
         jax._src.interpreters.mlir:{_lowerings,_platform_specific_lowerings}
     """,
 }
@@ -187,22 +189,24 @@ def _followed_by(rule: Any, change: Change) -> Any:
         return dataclasses.replace(rule, rule=_followed_by(rule.rule, change))
 
     def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
-        module, outputs = context.module_context, context.avals_out
+        module = context.module_context
         (result,) = rule(context, *operands, **parameters)
-        inputs = [*outputs, *context.avals_in]
-        changed, _, _ = callback.emit_python_callback(
-            context.replace(avals_in=inputs),
-            lambda result, *operands: (change(result, operands, parameters),),
+        inputs = [*context.avals_out, *context.avals_in]
+        # JAX 0.6 aborts on a program that has a small product and ends in a callback. With a spare
+        # output, it ends in the choice of the first.
+        outputs = [*context.avals_out, jax.core.ShapedArray((), np.int32)]
+        (changed, _), _, _ = callback.emit_python_callback(
+            context.replace(avals_in=inputs, avals_out=outputs),
+            lambda result, *operands: (change(result, operands, parameters), np.int32(0)),
             None,
             [result, *operands],
             inputs,
             outputs,
             has_side_effect=False,
-            returns_token=False,
             sharding=callback._callback_op_sharding(module.axis_context, None, outputs),
         )
         _own_callbacks.add(module.host_callbacks[-1])
-        return changed
+        return [changed]
 
     return lower
 

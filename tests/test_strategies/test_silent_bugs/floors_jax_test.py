@@ -47,6 +47,16 @@ class FloorsTest(parameterized.TestCase):
         self.assertEqual(outcome.counts, {"passed": 1, "failed": 1}, outcome.text)
         self.assertIn("It is 1.05 times the reference", outcome.text)
 
+    def test_a_small_product_outside_jit_is_measured(self):
+        def body(mesh, terms):
+            # All but rounding cancels, so only a measured floor lets another order pass.
+            x, w = jnp.asarray(normal(2, 8)), jnp.asarray(normal(8, 3, seed=1))
+            record("y", (x[:, terms] @ w[terms] + 1) - x @ w * 0.9999 - 1)
+
+        matrix = combine(strategy=fixtures.one_device_strategy, terms=slice(None, None, -1))
+        outcome = compared(body, matrix, terms=slice(None))
+        self.assertEqual(outcome.counts, {"passed": 1}, outcome.text)
+
     def test_a_wrong_device_is_named(self):
         def body(mesh):
             @jax.shard_map(mesh=mesh, in_specs=(), out_specs=P(mesh.axis_names[0]), check_vma=False)
