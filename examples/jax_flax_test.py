@@ -21,6 +21,8 @@ try:
     from jax.sharding import NamedSharding, PartitionSpec
 except ModuleNotFoundError:
     raise unittest.SkipTest("This example needs the 'jax' extra and flax.") from None
+if not hasattr(nnx, "List"):
+    raise unittest.SkipTest("This example needs Flax 0.12 or newer.")
 
 VOCABULARY, WIDTH, LAYERS = 48, 24, 2
 STEPS, MICROBATCHES, ROWS, TOKENS = 5, 2, 12, 9

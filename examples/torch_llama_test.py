@@ -85,6 +85,8 @@ def parallelize(llama, mesh, precision):
             fsdp.fully_shard(
                 module, mesh=mesh["fsdp"] if "fsdp" in axes else mesh, mp_policy=policy
             )
+            if torch.__version__ < "2.9":  # On CPUs it would sum the gradients, and not average.
+                module.set_force_sum_reduction_for_comms(True)
     if "ddp" in axes:
         model = torch.nn.parallel.DistributedDataParallel(llama)
     autocast = torch.autocast("cpu", torch.bfloat16, enabled=precision == "autocast")

@@ -51,9 +51,11 @@ class JaxTest(Case):
         self.same(Scaled(1.0, 2), Scaled(1.0, 2))
         self.differ(Scaled(1.0, 2), Scaled(1.0, 3), "static")
         first, again, other = (nnx.Linear(2, 2, rngs=nnx.Rngs(seed)) for seed in (0, 0, 1))
-        self.same([first, nnx.state(first)], [again, nnx.state(again)])
-        self.differ(first, other, "kernel")
+        self.same(nnx.state(first), nnx.state(again))
         self.differ(nnx.state(first), nnx.state(other), "kernel")
+        if hasattr(nnx, "Pytree"):  # Before that, JAX does not look into a module.
+            self.same([first], [again])
+            self.differ(first, other, "kernel")
 
     @on(fixtures.jax_backend)
     def test_keys_take_no_tolerance(self, strategy):

@@ -34,7 +34,7 @@ def then(second):
 
 
 def sum_large_shards(strategy):
-    sharding = jax.NamedSharding(strategy.mesh, jax.P("replicas"))
+    sharding = jax.NamedSharding(strategy.mesh, jax.sharding.PartitionSpec("replicas"))
     ones = jax.jit(lambda: jax.numpy.ones((2, 500, 500)), out_shardings=sharding)()
     jax.jit(lambda x: (x @ x).sum())(ones).block_until_ready()
 

@@ -171,6 +171,8 @@ class Correct(unittest.TestCase):
         batches = torch.randn(3, 12, 8, 16).to(dtype)
         if sharded:
             model = fully_shard(inner, mesh=strategy.mesh)
+            if torch.__version__ < "2.9":  # Its gloo sums, whatever op it is given.
+                model.set_force_sum_reduction_for_comms(True)
         else:
             model = nn.parallel.DistributedDataParallel(inner)
         optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)

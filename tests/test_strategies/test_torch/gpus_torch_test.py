@@ -21,6 +21,7 @@ from strategies._backends._torch import _calls, _ranks, _world  # noqa: E402
 
 class GpuTest(parameterized.TestCase):
     def setUp(self):
+        super().setUp()
         self.enter_context(mock.patch.object(_world, "is_on_card", False))
 
     def have(self, cards, nccl=True):
