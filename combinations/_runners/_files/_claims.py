@@ -1,24 +1,23 @@
 """Which process has changed which of the user's files. The main process keeps this for all."""
 
-import contextlib
 import functools
 import pathlib
 from typing import Literal, NamedTuple
 
+from combinations._runners._files import _originals
 from combinations._workers._processes import _parent
 from combinations._workers._processes._process import Asker, Process
 
 # To "publish" is to rename a file to a new name, as a cache does. To "replace" is to rename it
-# over one with other contents.
-Action = Literal["make", "write", "move", "remove", "publish", "replace"]
-
-_MAX_KEPT_BYTES = 16 << 20
+# over one with other contents. To "keep" claims nothing: it only has the original copied.
+Action = Literal["make", "append", "write", "move", "remove", "publish", "replace", "keep"]
 
 
 class Attempt(NamedTuple):
     action: Action
     path: pathlib.Path
     exists: bool
+    in_teardown: bool
 
 
 class _Claims:
@@ -28,28 +27,19 @@ class _Claims:
         self.worker = worker
         self.actions: dict[pathlib.Path, set[Action]] = {}
         self._users_files: set[pathlib.Path] = set()
-        self._originals: dict[pathlib.Path, bytes] = {}
 
     def add(self, attempt: Attempt) -> None:
-        if attempt.exists and attempt.path not in self.actions:
-            self._users_files.add(attempt.path)
-            self._keep_original(attempt.path)
-        self.actions.setdefault(attempt.path, set()).add(attempt.action)
-
-    def _keep_original(self, path: pathlib.Path) -> None:
         task = self.worker and self.worker.task
-        is_here = task and not (task.is_launched and task.node and task.node.number)
-        with contextlib.suppress(OSError):
-            if is_here and path.stat().st_size <= _MAX_KEPT_BYTES:
-                self._originals[path] = path.read_bytes()
+        if task and not (task.is_launched and task.node and task.node.number):
+            _originals.keep(attempt.path, self, may_be_changed=attempt.in_teardown)
+        if attempt.action != "keep":
+            if attempt.exists and attempt.path not in self.actions:
+                self._users_files.add(attempt.path)
+            self.actions.setdefault(attempt.path, set()).add(attempt.action)
 
     def put_back(self) -> None:
         """For a worker that was killed before its teardown, as by Ctrl-C or a timeout."""
-        while self._originals:
-            path, contents = self._originals.popitem()
-            with contextlib.suppress(OSError):
-                path.write_bytes(contents)
-                self._users_files.remove(path)
+        self._users_files -= _originals.let_go(self, was_killed=True)
 
     def forbids(self, attempt: Attempt) -> bool:
         paths = [attempt.path, *attempt.path.parents]
@@ -82,7 +72,8 @@ class FileClaims:
         ):
             attempt = attempt._replace(action="publish")  # Two have filled a cache at once.
         for other in others:
-            if other.worker is not worker and other.forbids(attempt):
+            if other.worker is not worker and attempt.action != "keep" and other.forbids(attempt):
+                _originals.owe(attempt.path)  # This may have been the one to put it back.
                 return _describe(other.worker)
         if worker and (name, worker) not in _held:
             worker.must_tear_down = True
@@ -91,7 +82,9 @@ class FileClaims:
         return ""
 
     def release(self, asker: Asker, name: str) -> None:
-        self._released += filter(None, [_held.pop((name, asker.worker), None)])
+        if claims := _held.pop((name, asker.worker), None):
+            self._released.append(claims)
+            _originals.let_go(claims)
         asker.worker.must_tear_down = any(worker is asker.worker for _, worker in _held)
 
 

@@ -7,7 +7,8 @@ from absl import flags
 
 from combinations._adapters import _task
 from combinations._run import _shared_folders
-from combinations._runners._files._guard import Folders, Guard
+from combinations._runners._files._folders import Folders
+from combinations._runners._files._guard import Guard
 
 _OR_MEANT = "or mark the function with @combinations.per_worker if each rank is meant to."
 
@@ -32,7 +33,8 @@ def of_test(name: str, folders: Folders | None = None) -> Guard:
 
 def of_wider_scope(folders: Folders | None = None) -> Guard:
     only_new = (
-        "The main process has run it already, and doing that twice can destroy the file. Put "
+        "The main process runs it too, and doing that twice can destroy the file. Put "
         f"that under `if combinations.in_main_process():`, {_OR_MEANT}"
     )
-    return Guard(folders or _here(), "The set-up of this class or module", None, only_new=only_new)
+    subject = "The set-up or teardown of this class or module"
+    return Guard(folders or _here(), subject, None, only_new=only_new)

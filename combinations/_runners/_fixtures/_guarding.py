@@ -9,7 +9,8 @@ from combinations._matrix import _words
 from combinations._run import _fixture_marks, _pytest_internals
 from combinations._run._pytest_internals import FixtureDef
 from combinations._runners._files import _guard, _set_ups
-from combinations._runners._files._guard import Folders, Guard
+from combinations._runners._files._folders import Folders
+from combinations._runners._files._guard import Guard
 from combinations._runners._fixtures import _once
 
 __tracebackhide__ = True
@@ -51,6 +52,7 @@ class FileGuards:
                 return (yield)
         finally:
             if guard:
+                guard.in_teardown = True  # That is all that it has left to watch.
                 self._guards[fixturedef] = guard
                 _pytest_internals.wrap_finalizers(fixturedef, _guard.watching(guard))
 

@@ -13,7 +13,7 @@ from combinations._run import _pytest_internals
 from combinations._run._case import Case, CaseRun
 from combinations._run._outcome import Outcome
 from combinations._runners import _early_start, _sent_case
-from combinations._runners._files._guard import Folders
+from combinations._runners._files._folders import Folders
 from combinations._runners._fixtures import _guarding, _in_main, _in_ranks, _once
 from combinations._runners._for_pytest import (
     _other_plugins,

@@ -19,7 +19,7 @@ from combinations._run._case import CaseRun
 from combinations._run._outcome import Outcome
 from combinations._run._state import STATE
 from combinations._runners._files import _set_ups
-from combinations._runners._files._guard import Folders
+from combinations._runners._files._folders import Folders
 from combinations._runners._fixtures import _guarding, _in_ranks, _once
 from combinations._runners._for_pytest import _pytest_items, _pytest_stages
 from combinations._runners._for_unittest import _unittest_worker

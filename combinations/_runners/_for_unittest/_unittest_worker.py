@@ -1,5 +1,6 @@
 """Runs generated cases inside a worker, with their module's and their class's fixtures."""
 
+import functools
 import types
 from collections.abc import Mapping
 
@@ -16,6 +17,7 @@ from combinations._workers._processes import _payload, _worker
 from combinations._workers._processes._messages import Reply
 
 _scopes = _unittest_host.Scopes()
+_guard_of_scopes = functools.cache(_set_ups.of_wider_scope)
 _NOTHING = _payload.pack(None)
 
 
@@ -23,12 +25,13 @@ def set_up_scopes(module: types.ModuleType, owner: type) -> Reply:
     _member.use_own_temp_folder()
     _member.guard_debugger()
     _member.note_wider_scope()
-    with _guard.watching(_set_ups.of_wider_scope()):
+    with _guard.watching(_guard_of_scopes()):
         return _member.reply_to(_scopes.enter, module, owner)
 
 
 def leave_scopes(depth: int) -> Reply:
-    return _member.reply_to(_scopes.leave, depth)
+    with _guard.watching(_guard_of_scopes()):
+        return _member.reply_to(_scopes.leave, depth)
 
 
 def serve() -> Reply:

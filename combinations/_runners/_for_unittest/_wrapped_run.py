@@ -100,7 +100,14 @@ def _guarded(run: CaseRun, proceed: _Method, result: object) -> object:
     from combinations._runners._files import _guard, _set_ups  # They import the workers.
 
     guard, name = _set_ups.of_test(run.name), _unittest_internals.method_name(run.instance)
-    body = _guard.watching(None)(getattr(run.instance, name))
+    method = getattr(run.instance, name)
+
+    @functools.wraps(method)
+    @_guard.watching(None)
+    def body(*args: object, **kwargs: object) -> object:
+        guard.in_teardown = True  # That is all that it has left to watch.
+        return method(*args, **kwargs)
+
     try:
         with _guard.watching(guard), _replacing(run.instance, {name: body}):
             return proceed(result)
