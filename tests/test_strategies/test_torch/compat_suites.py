@@ -124,6 +124,8 @@ class Fsdp(common_fsdp.FSDPTest):
 
     def test_passed(self):
         layer = fully_shard(torch.nn.Linear(3, 4), mesh=init_device_mesh("cpu", (2,)))
+        if torch.__version__ < "2.9":  # Its gloo sums, whatever op it is given.
+            layer.set_force_sum_reduction_for_comms(True)
         layer(torch.full((1, 3), float(self.rank))).sum().backward()
         self.assertEqual(layer.weight.grad.to_local(), torch.full((2, 3), 0.5))
 
