@@ -16,6 +16,7 @@ from unittest import mock
 
 from absl.testing import absltest
 
+import combinations
 from combinations import multi_process_runner as mpr
 from combinations._workers._processes import _group, _process, _servers, _worker
 from tests import user_runs
@@ -119,6 +120,7 @@ class GroupTest(absltest.TestCase):
         self.assertTrue(eventually(lambda: not is_running(pid)))
 
     def test_a_server_that_fails_to_start_leaves_no_folder(self):
+        combinations.shared_tempdir()  # Its root lasts as long as this process, so it comes first.
         folder = self.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
         self.enter_context(mock.patch.object(tempfile, "tempdir", folder))
         self.enter_context(mock.patch.object(_servers, "_running", {}))
