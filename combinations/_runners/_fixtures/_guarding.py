@@ -29,17 +29,17 @@ class FileGuards:
         self._guards: dict[FixtureDef, Guard] = {}
 
     def _guard_of(self, fixture: FixtureDef) -> Guard | None:
-        name, is_xunit = (
-            f"{fixture.func.__module__}.{fixture.argname}",
-            _pytest_internals.is_xunit(fixture),
-        )
+        if _pytest_internals.is_built_in(fixture):
+            return None
+        name = f"{fixture.func.__module__}.{fixture.argname}"
+        is_xunit = _pytest_internals.is_xunit(fixture)
         if is_xunit and _task.current():
             if fixture.scope == "function":
                 return _set_ups.of_test(name, self._folders)
             return _set_ups.of_wider_scope(self._folders)
         is_meant = is_xunit or _fixture_marks.place_of(fixture.func)
         only_new = _without_sandbox(_once.left_out_before(fixture))
-        if _pytest_internals.is_built_in(fixture) or (is_meant and not only_new):
+        if is_meant and not only_new:
             return None
         subject = f"The fixture {fixture.argname!r}"
         return Guard(self._folders, subject, None if is_meant else name, _FIX, only_new)
